@@ -1,0 +1,22 @@
+"""Waiting on a condition."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def wait_for(condition: Callable[[], T | None], timeout: float = 20, what: str = "") -> T:
+    """Return the first truthy value of `condition()`, or raise `TimeoutError`."""
+    deadline = time.monotonic() + timeout
+    delay = 0.002
+    while True:
+        # Read the clock first, so that a stalled caller still gets one last look.
+        expired = time.monotonic() >= deadline
+        if value := condition():
+            return value
+        if expired:
+            raise TimeoutError(f"Waited {timeout:g} s for {what or condition}.")
+        time.sleep(delay)
+        delay = min(delay * 1.5, 0.05)
