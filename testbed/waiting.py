@@ -7,10 +7,15 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def wait_for(condition: Callable[[], T | None], timeout: float = 20, what: str = "") -> T:
-    """Return the first truthy value of `condition()`, or raise `TimeoutError`."""
+def wait_for(
+    condition: Callable[[], T | None], timeout: float = 20, what: str = "", interval: float = 0.05
+) -> T:
+    """Return the first truthy value of `condition()`, or raise `TimeoutError`.
+
+    The pause between looks starts short and grows to `interval`.
+    """
     deadline = time.monotonic() + timeout
-    delay = 0.002
+    delay = interval / 25
     while True:
         # Read the clock first, so that a stalled caller still gets one last look.
         expired = time.monotonic() >= deadline
@@ -19,4 +24,4 @@ def wait_for(condition: Callable[[], T | None], timeout: float = 20, what: str =
         if expired:
             raise TimeoutError(f"Waited {timeout:g} s for {what or condition}.")
         time.sleep(delay)
-        delay = min(delay * 1.5, 0.05)
+        delay = min(delay * 1.5, interval)

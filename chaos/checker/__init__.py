@@ -1,0 +1,1 @@
+"""Judges a history against the promises. It imports nothing from the app."""

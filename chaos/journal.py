@@ -1,0 +1,25 @@
+"""What a publisher or a receiver did, in a file that survives `kill -9`."""
+
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+
+class Journal:
+    """Appends `[event, wall clock, CPU clock, *fields]`. All processes share the wall clock."""
+
+    def __init__(self, path: str | Path) -> None:
+        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+
+    def write(self, event: str, *fields: object) -> None:
+        line = json.dumps([event, time.monotonic(), time.process_time(), *fields])
+        os.write(self._file, f"{line}\n".encode())
+
+
+def read(path: Path) -> list[list[Any]]:
+    if not path.exists():
+        return []
+    *lines, _torn_by_a_kill = path.read_text().split("\n")
+    return json.loads(f"[{','.join(lines)}]")

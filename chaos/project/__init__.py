@@ -1,0 +1,1 @@
+"""The Django project under test. It uses the app's public surface and nothing else."""
