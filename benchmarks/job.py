@@ -1,0 +1,31 @@
+"""What the harness tells a worker process."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+CHANNEL = "bench"
+GROUP = "bench"
+FAILING_KEY = -1
+
+
+@dataclass(frozen=True)
+class Job:
+    contender: str
+    url: str
+    ledger: str
+    database: dict[str, Any]
+
+    # The messages. Each has a number, `n`, which is its place in the ledger.
+    first: int = 0
+    count: int = 0
+    size: int = 200
+    key: int | None = None  # None spreads them over 1,000 keys.
+
+    # The rest concerns only this app.
+    channels: int = 1
+    options: dict[str, Any] = field(default_factory=dict)
+    own_ids: bool = False
+    concurrency: int | None = None
+    receiver: str = "no_op"
+    wait: float = 0
+    wait_from: int = 0  # Messages with a lower number don't wait.
