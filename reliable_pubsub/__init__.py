@@ -1,0 +1,22 @@
+"""Redis pub/sub for Django that recovers missed messages and skips duplicates."""
+
+from .exceptions import BacklogFull, InvalidMessage, PublishError, PublishUncertain, Reject, Retry
+from .message import Message, Outgoing
+from .publisher import apublish, apublish_many, publish, publish_many
+from .recovery import recover_lost_messages
+
+__all__ = [
+    "BacklogFull",
+    "InvalidMessage",
+    "Message",
+    "Outgoing",
+    "PublishError",
+    "PublishUncertain",
+    "Reject",
+    "Retry",
+    "apublish",
+    "apublish_many",
+    "publish",
+    "publish_many",
+    "recover_lost_messages",
+]

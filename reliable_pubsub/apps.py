@@ -1,0 +1,15 @@
+from django.apps import AppConfig
+from django.core import checks
+from django.utils.module_loading import autodiscover_modules
+
+from .checks import check_settings
+
+
+class ReliablePubSubConfig(AppConfig):
+    name = "reliable_pubsub"
+    verbose_name = "Reliable pub/sub"
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        checks.register(check_settings, "reliable_pubsub")
+        autodiscover_modules("receivers")

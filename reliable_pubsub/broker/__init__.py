@@ -1,0 +1,1 @@
+"""Everything that speaks to Redis. docs/how-it-works.md describes the keys."""

@@ -1,0 +1,96 @@
+"""Puts entries into a channel's stream."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import msgspec
+
+from ..conf import Channel
+from ..exceptions import BacklogFull, BrokerError
+from ..message import Entry
+from . import backup
+from .client import get_client
+from .scripts import Script, milliseconds
+
+RESEND_WINDOW = 120.0  # How long a generated id is remembered.
+CHUNK_ENTRIES = 500
+CHUNK_BYTES = 2 * 1024 * 1024
+
+_ADMIT = Script("admit", flags="")
+_ADMIT_DESPITE_MEMORY = Script("admit")
+_SHORTEN = Script("shorten")
+
+
+class Admission(NamedTuple):
+    accepted: int  # From the first entry on. Any others found the backlog full.
+    duplicates: list[int]  # Indexes among the accepted.
+    slowest_group: bytes | None
+
+
+def chunks(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
+    """Split entries into the runs that one script may take without holding Redis up."""
+    start = size = 0
+    for index, entry in enumerate(entries):
+        if index - start == CHUNK_ENTRIES or size >= CHUNK_BYTES:
+            yield entries[start:index]
+            start, size = index, 0
+        size += len(entry.body)
+    if entries:
+        yield entries[start:]
+
+
+def admit(
+    channel: Channel,
+    entries: Sequence[Entry],
+    *,
+    echo: bool = False,
+    token: str = "",
+    generated_ttl: float = RESEND_WINDOW,
+    despite_memory: bool = False,
+    deadline: float = 0,
+) -> Admission:
+    """
+    Admit one chunk. With `echo`, also PUBLISH each new body for plain subscribers.
+
+    A `token` says that the ids are "<token>.<n>", and that no other call has used it.
+    """
+    processed = _processed(channel, entries, deadline) if channel.plain_pubsub else ()
+    dedup_ttl = milliseconds(channel.dedup_ttl)
+    ttls = (b"%d" % dedup_ttl, b"%d" % milliseconds(generated_ttl))
+    args = [channel.max_backlog, dedup_ttl, channel.name if echo else "", token]
+    for entry in entries:
+        extras = entry.extras and msgspec.msgpack.encode([*chain(*entry.extras.items())])
+        args += (
+            entry.id,
+            entry.body,
+            b"" if entry.id in processed else ttls[entry.generated],
+            extras or b"",
+        )
+    command = (_ADMIT_DESPITE_MEMORY if despite_memory else _ADMIT).on(channel.name, *args)
+    return Admission(*get_client().call(command, durable=True, deadline=deadline))
+
+
+def _processed(channel: Channel, entries: Sequence[Entry], deadline: float) -> set[str]:
+    try:
+        return backup.processed(channel, [entry.id for entry in entries], deadline)
+    except BrokerError as error:
+        error.uncertain = False  # It was only a read.
+        raise
+
+
+def backlog_full(channel: Channel, slowest_group: bytes | None) -> BacklogFull:
+    group = slowest_group.decode() if slowest_group else None
+    cause = f"group {group!r} has not finished them" if group else "no group has ever read them"
+    error = BacklogFull(
+        f"Channel {channel.name!r} holds its MAX_BACKLOG of {channel.max_backlog:,} messages: "
+        f"{cause}."
+    )
+    error.group = group
+    return error
+
+
+def shorten(channel: Channel, ids: list[str], deadline: float) -> None:
+    """Remember these generated ids for the resend window only."""
+    command = _SHORTEN.on(channel.name, milliseconds(RESEND_WINDOW), *ids)
+    get_client().call(command, deadline=deadline)

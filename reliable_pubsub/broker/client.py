@@ -1,0 +1,186 @@
+"""Sends commands to the right server, within a deadline, and waits for replicas."""
+
+import os
+import time
+from collections.abc import Sequence
+from time import monotonic
+from typing import Any
+
+from hiredis import ReplyError
+
+from ..conf import Config, get_config
+from ..exceptions import BrokerError, Refused, Unavailable
+from . import location, topology
+from .link import SILENCE, Link, Node, parse_info
+from .scripts import Command
+
+PATIENCE = 4.5  # Seconds for a call with all its resends, so that publish() ends within five.
+REPLICA_WAIT_MS = 1000
+REPLICA_COUNT_AGE = 0.1
+
+_PASSING = {"ASK", "BUSY", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "MOVED", "READONLY", "TRYAGAIN"}
+_ASK_REPLICAS = ("INFO", "replication")
+
+
+class Unreplicated(BrokerError):
+    uncertain = True
+
+
+class Client:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.pid = os.getpid()
+        self._pools = location.pools(config)
+        self._topology: topology.Topology | None = None
+
+    def topology(self, deadline: float) -> topology.Topology:
+        if self._topology is None:
+            self._topology = topology.discover(self._pools, deadline)
+        return self._topology
+
+    def call(self, command: Command, *, durable: bool = False, deadline: float = 0) -> Any:
+        """
+        Run a command that is safe to repeat, and resend it until the deadline.
+
+        With `durable`, return only when MIN_REPLICAS replicas have it too.
+        """
+        started = monotonic()
+        deadline = deadline or started + PATIENCE
+        uncertain, pause = False, 0.005
+        while True:
+            try:
+                return self._once(command, durable, deadline)
+            except BrokerError as error:
+                error.uncertain = uncertain = uncertain or error.uncertain
+                if not isinstance(error, Unavailable):
+                    raise
+                self._doubt()
+                # A lone server that turns us away has no stand-in to wait for.
+                alone = self._topology is None or type(self._topology) is topology.Topology
+                limit = min(deadline, started + 0.01) if alone and not uncertain else deadline
+                if monotonic() + pause >= limit:
+                    raise
+            time.sleep(pause)
+            pause = min(pause * 2, 0.2)
+
+    def attempt(
+        self, commands: Sequence[Command], silence: float = SILENCE, deadline: float = 0
+    ) -> list[Any]:
+        """Try the commands once, in a round trip per server. One that fails yields its error."""
+        results: list[Any] = [None] * len(commands)
+        by_node: dict[Node, list[int]] = {}
+        deadline = deadline or monotonic() + 30 * SILENCE
+        try:
+            servers = self.topology(deadline)
+            for index, command in enumerate(commands):
+                by_node.setdefault(servers.node(command.key, deadline), []).append(index)
+        except BrokerError as error:
+            self._doubt()
+            return [error] * len(commands)
+        for node, indexes in by_node.items():
+            try:
+                link = node.take(deadline, silence)
+                replies = self._send(link, [commands[i] for i in indexes], deadline, silence)
+                node.put(link)
+            except BrokerError as error:
+                replies = [error] * len(indexes)
+            for index, reply in zip(indexes, replies, strict=True):
+                results[index] = reply
+                if isinstance(reply, Unavailable):
+                    node.forget_links()
+                    self._doubt()
+        return results
+
+    def call_many(self, commands: Sequence[Command], deadline: float = 0) -> list[Any]:
+        """Like call() for each command, but in one round trip when all goes well."""
+        replies = self.attempt(commands, deadline=deadline)
+        return [
+            self.call(command, deadline=deadline) if isinstance(reply, BrokerError) else reply
+            for command, reply in zip(commands, replies, strict=True)
+        ]
+
+    def _once(self, command: Command, durable: bool, deadline: float) -> Any:
+        node = self.topology(deadline).node(command.key, deadline)
+        link = node.take(deadline)
+        try:
+            [reply] = self._send(link, (command,), deadline, SILENCE)
+            if isinstance(reply, Unavailable):
+                raise reply
+            if durable and not isinstance(reply, Refused):
+                self._replicate(node, link, command.key, deadline)
+        except Unavailable:
+            node.forget_links()  # After a failover, the same name may lead to another server.
+            raise
+        node.put(link)
+        if isinstance(reply, Refused):
+            raise reply
+        return reply
+
+    def _send(
+        self, link: Link, commands: Sequence[Command], deadline: float, silence: float
+    ) -> list[Any]:
+        replies = link.request([command.args for command in commands], deadline, silence)
+        for index, reply in enumerate(replies):
+            if isinstance(reply, ReplyError):
+                _, args, source = commands[index]
+                if str(reply).startswith("NOSCRIPT"):
+                    [reply] = link.request([("EVAL", source, *args[2:])], deadline, silence)
+                replies[index] = _explain(reply) if isinstance(reply, ReplyError) else reply
+        return replies
+
+    def _replicate(self, node: Node, link: Link, key: str, deadline: float) -> None:
+        """Wait until enough replicas hold what this link wrote. WAIT covers no other link."""
+        strict = self.config.min_replicas
+        try:
+            if strict is None and monotonic() > link.counted_at + REPLICA_COUNT_AGE:
+                [info] = link.request([_ASK_REPLICAS], deadline, SILENCE)
+                self._count_replicas(node, link, key, info, deadline)
+            if not (needed := min(link.replicas, 1) if strict is None else strict):
+                return
+            wait = ("WAIT", needed, REPLICA_WAIT_MS)
+            holding, info = link.request([wait, _ASK_REPLICAS], deadline, SILENCE)
+            if isinstance(holding, ReplyError):
+                raise _explain(holding)
+            self._count_replicas(node, link, key, info, deadline)
+        except BrokerError as error:
+            error.uncertain = True
+            raise
+        if holding < needed and (strict or link.replicas):
+            raise Unreplicated(f"only {holding} of the {needed} replicas needed have confirmed it")
+
+    def _count_replicas(
+        self, node: Node, link: Link, key: str, reply: Any, deadline: float
+    ) -> None:
+        info = parse_info(reply)
+        online = sum("state=online" in value for value in info.values())
+        servers = self.topology(deadline)
+        if online < link.replicas or link.replicas < 0:
+            servers.doubt()  # The replica that left may have been promoted.
+        if info.get("role", "master") != "master" or servers.node(key, deadline) is not node:
+            raise Unavailable("this server is no longer the primary")
+        link.replicas, link.counted_at = online, monotonic()
+
+    def _doubt(self) -> None:
+        if self._topology:
+            self._topology.doubt()
+
+
+def _explain(reply: ReplyError) -> BrokerError:
+    code = str(reply).partition(" ")[0]
+    if code in _PASSING or code == "UNBLOCKED":
+        return Unavailable(f"Redis can't serve now: {reply}")
+    if code == "OOM":
+        return Refused("Redis is out of memory (it has reached its maxmemory)")
+    return Refused(f"Redis refused: {reply}")
+
+
+_client: Client | None = None
+
+
+def get_client() -> Client:
+    global _client
+    config = get_config()
+    # A forked child must not share its parent's sockets.
+    if _client is None or _client.config is not config or _client.pid != os.getpid():
+        _client = Client(config)
+    return _client

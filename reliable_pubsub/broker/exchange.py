@@ -1,0 +1,73 @@
+"""A consumer's call to a channel: settle, renew the lease, fetch."""
+
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ..message import Delivery, Failure
+from .scripts import Command, Script, base_key, milliseconds
+
+_EXCHANGE = Script("exchange")
+
+
+class Failed(msgspec.Struct):
+    position: int
+    attempts: int
+    delay: int | None
+    report: str
+
+    @classmethod
+    def of(cls, position: int, failure: Failure) -> "Failed":
+        delay = None if failure.delay is None else milliseconds(failure.delay)
+        return cls(position, failure.attempts, delay, msgspec.json.encode(failure.report).decode())
+
+
+class Request(msgspec.Struct, kw_only=True):
+    turn: int  # Rises with each call, so that one delayed in the network is ignored.
+    lease: int
+    start: str = "oldest"  # Where the group begins, if it is new.
+    settings: str = "{}"
+    ordered: bool = False
+    done: list[int] = []
+    failed: list[Failed] = []
+    kept: list[int] = []  # Whatever else the consumer held is given back.
+    marked: int | None = None  # The one message that is running, if it runs alone.
+    want: int = 0
+    leaving: bool = False
+
+
+class Reply(NamedTuple):
+    deliveries: list[Delivery]
+    lost: list[int]  # Of `kept`, those that are no longer this consumer's.
+    available: int
+    retry_in: int | None
+    peer_expired: int
+    created: int
+    added: int
+    vanished: int  # Entries that someone deleted from the stream.
+    dedup_ttl: int | None  # As the last publisher had it.
+
+
+def command(channel: str, group: str, consumer: str, request: Request) -> Command:
+    return _EXCHANGE.on(channel, group, consumer, msgspec.msgpack.encode(request))
+
+
+def parse(channel: str, raw: list[Any]) -> Reply:
+    (entry_ids, ids, bodies, extras), *rest = raw
+    deliveries = []
+    if bodies:
+        numbers = list(map(int, entry_ids.split(b"-")))
+        names = ids.decode().split("\0")
+        deliveries = list(
+            map(Delivery, repeat(channel), numbers[::2], numbers[1::2], names, bodies)
+        )
+        for index, fields in extras:
+            texts = map(bytes.decode, fields)
+            deliveries[index].extras = dict(zip(texts, texts, strict=True))
+    return Reply(deliveries, *rest)
+
+
+def wake_name(channel: str) -> str:
+    """Return the Pub/Sub channel on which idle consumers hear of new work."""
+    return f"{base_key(channel)}:wake"

@@ -1,0 +1,45 @@
+"""Adds, removes and rewinds groups."""
+
+from collections.abc import Sequence
+
+from ..conf import Channel
+from ..exceptions import OperationError
+from ..message import Delivery
+from .client import get_client
+from .scripts import Script
+
+_ADD = Script("group_add")
+_REMOVE = Script("group_remove")
+_SPAN = Script("group_span")
+_REWIND = Script("group_rewind")
+
+
+def add(channel: Channel, group: str, start: str) -> bool:
+    return bool(get_client().call(_ADD.on(channel.name, group, start), durable=True))
+
+
+def remove_batch(channel: Channel, group: str) -> tuple[bool, int]:
+    """Return whether the group is gone, and how many of its messages this batch removed."""
+    if (reply := get_client().call(_REMOVE.on(channel.name, group))) is None:
+        raise OperationError(f"Group {group!r} has a live consumer, which would add it again.")
+    return bool(reply[0]), reply[1]
+
+
+def span(channel: Channel, group: str, since: int) -> tuple[int, int]:
+    """Return the first and last kept positions that the group has read, from a time on."""
+    first, last = get_client().call(_SPAN.on(channel.name, group, since))
+    return first, last
+
+
+def finished(channel: Channel, group: str, entries: Sequence[Delivery]) -> list[Delivery]:
+    positions = set(_rewind(channel, group, "ask", entries))
+    return [entry for entry in entries if entry.position in positions]
+
+
+def rewind(channel: Channel, group: str, entries: Sequence[Delivery]) -> int:
+    return len(_rewind(channel, group, "ordered" if channel.ordering_key else "unordered", entries))
+
+
+def _rewind(channel: Channel, group: str, mode: str, entries: Sequence[Delivery]) -> list[int]:
+    args = [arg for entry in entries for arg in (entry.position, entry.extra("key"))]
+    return list(get_client().call(_REWIND.on(channel.name, group, mode, *args)))

@@ -1,0 +1,198 @@
+"""
+Connections to one server.
+
+redis-py opens them, so TLS, logins and Unix sockets work as configured. Requests then go
+straight over the socket: only so can a deadline bound a whole reply, and no pool option
+(decoding, protocol, time-outs, silent resends) change what we see.
+"""
+
+import socket
+import ssl
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from time import monotonic
+from typing import Any
+
+import hiredis
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from ..exceptions import BrokerError, Refused, Unavailable
+
+SILENCE = 2.0  # Seconds without a byte, after which a connection counts as dead.
+READ_SIZE = 64 * 1024
+MAX_IDLE_LINKS = 16
+
+Args = tuple[Any, ...]
+
+
+class Link:
+    """One connection, used by one thread at a time."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        self.socket: socket.socket = connection._sock
+        self._reader = hiredis.Reader()
+        self.used_at = monotonic()
+        self.replicas = -1  # How many were online at `counted_at`.
+        self.counted_at = 0.0
+
+    def request(self, commands: Sequence[Args], deadline: float, silence: float) -> list[Any]:
+        """Send the commands together and return their replies, errors included."""
+        try:
+            self.send(commands, deadline, silence)
+            replies = []
+            for _ in commands:
+                while (reply := self._reader.gets()) is False:
+                    self._limit(deadline, silence)
+                    self._receive()
+                replies.append(reply)
+        except BaseException as error:
+            self.close()  # A late reply must not pass for the next request's.
+            if not isinstance(error, OSError | hiredis.ProtocolError):
+                raise
+            lost = Unavailable(f"the connection to Redis failed: {error}")
+            lost.uncertain = True
+            raise lost from error
+        self.used_at = monotonic()
+        return replies
+
+    def send(self, commands: Sequence[Args], deadline: float, silence: float) -> None:
+        unsent: bytes | memoryview = b"".join(map(hiredis.pack_command, commands))
+        while True:
+            self._limit(deadline, silence)
+            if (sent := self.socket.send(unsent)) == len(unsent):
+                return
+            unsent = memoryview(unsent)[sent:]
+
+    def pushed(self, limit: int = 64) -> list[Any]:
+        """Return what has arrived unasked, in at most `limit` reads and without waiting."""
+        if self.socket.gettimeout() != 0:
+            self.socket.settimeout(0)
+        replies = list(iter(self._reader.gets, False))
+        try:
+            for _ in range(limit):
+                more = self._receive() == READ_SIZE or isinstance(self.socket, ssl.SSLSocket)
+                replies += iter(self._reader.gets, False)
+                if not more:
+                    break
+        except (BlockingIOError, ssl.SSLWantReadError):
+            pass
+        except OSError:
+            if not replies:  # Otherwise the next call reports it.
+                raise
+        return replies
+
+    def is_open(self) -> bool:
+        try:
+            return not self.pushed()
+        except OSError:
+            return False
+
+    def close(self) -> None:
+        self._connection.disconnect()
+
+    def _limit(self, deadline: float, silence: float) -> None:
+        if (left := min(deadline - monotonic(), silence)) <= 0:
+            raise TimeoutError("timed out")
+        if left != self.socket.gettimeout():
+            self.socket.settimeout(left)
+
+    def _receive(self) -> int:
+        if not (data := self.socket.recv(READ_SIZE)):
+            raise ConnectionResetError("closed by the server")
+        self._reader.feed(data)
+        return len(data)
+
+
+class Node:
+    """One server, with its idle connections."""
+
+    def __init__(self, connection_class: Any, options: dict[str, Any]) -> None:
+        self._connection_class = connection_class
+        # redis-py's maintenance notifications need RESP3, and refuse to go without it.
+        self.options = {
+            name: value
+            for name, value in options.items()
+            if "maint" not in name and not name.startswith("orig_") and name != "connection_pool"
+        } | {
+            "protocol": 2,
+            "decode_responses": False,
+            "health_check_interval": 0,
+            "retry": Retry(NoBackoff(), 0),
+            "socket_timeout": SILENCE,
+            "socket_connect_timeout": SILENCE,
+        }
+        self._idle: list[Link] = []
+
+    def at(self, host: str, port: int) -> "Node":
+        """Return another server that is reached in the same way."""
+        return Node(self._connection_class, self.options | {"host": host, "port": port})
+
+    def take(self, deadline: float, silence: float = SILENCE) -> Link:
+        while True:
+            try:
+                link = self._idle.pop()
+            except IndexError:
+                return self._connect(min(deadline - monotonic(), silence))
+            # Sending on a closed connection would leave the outcome needlessly uncertain.
+            if monotonic() - link.used_at < 0.02 or link.is_open():
+                return link
+            link.close()
+
+    def put(self, link: Link) -> None:
+        if len(self._idle) < MAX_IDLE_LINKS:
+            self._idle.append(link)
+        else:
+            link.close()
+
+    def forget_links(self) -> None:
+        """Drop the idle connections: what broke one has probably broken them all."""
+        self._idle = []
+
+    def request(self, commands: Sequence[Args], deadline: float, silence: float) -> list[Any]:
+        link = self.take(deadline, silence)
+        try:
+            replies = link.request(commands, deadline, silence)
+        except Unavailable:
+            self.forget_links()
+            raise
+        self.put(link)
+        return replies
+
+    def _connect(self, timeout: float) -> Link:
+        # On a thread, since name look-ups and the steps of a login have no common time-out.
+        result: Future[Link] = Future()
+
+        def connect() -> None:
+            try:
+                connection = self._connection_class(**self.options)
+                connection.connect()
+                result.set_result(Link(connection))
+            except Exception as error:
+                result.set_exception(_explain(error))
+
+        threading.Thread(target=connect, name="pubsub-connect", daemon=True).start()
+        try:
+            return result.result(max(timeout, 0))
+        except TimeoutError:
+            raise Unavailable("Redis can't be reached: timed out") from None
+
+
+def _explain(error: Exception) -> BrokerError:
+    if isinstance(error, redis.AuthenticationError | redis.ResponseError | TypeError):
+        return Refused(f"Redis refused the connection: {error}")
+    return Unavailable(f"Redis can't be reached: {str(error).rstrip('.')}")
+
+
+def parse_info(reply: Any) -> dict[str, str]:
+    if isinstance(reply, hiredis.ReplyError):
+        kind = Unavailable if str(reply).startswith("BUSY") else Refused
+        raise kind(f"Redis refused INFO: {reply}")
+    return dict(line.split(":", 1) for line in reply.decode().splitlines() if ":" in line)
+
+
+def as_dict(fields: list[bytes]) -> dict[bytes, bytes]:
+    return dict(zip(fields[::2], fields[1::2], strict=True))

@@ -1,0 +1,55 @@
+-- A consumer's one call: settle its messages, renew its lease, and fetch more.
+-- ARGV: group, consumer, a Request as MessagePack (see exchange.py).
+-- Returns the fields of a Reply.
+--
+-- The request lists all that the consumer still holds, so a call is safe to repeat, and makes
+-- good an earlier one whose reply was lost.
+--#include channel
+--#include group
+--#include order
+--#include settle
+--#include fetch
+local group, consumer, request = group_keys(ARGV[1]), ARGV[2], cmsgpack.unpack(ARGV[3])
+
+local packed = redis.call('HGET', group.held, consumer)
+local before = packed and cmsgpack.unpack(packed) or {turn = 0, messages = {}}
+if request.turn <= before.turn then
+  return redis.error_reply('STALE a later call of this consumer has overtaken this one')
+end
+
+local state = redis.call('HMGET', meta, 'added', 'minute', 'waiting', 'dedup_ttl')
+local added = tonumber(state[1]) or 0
+local cursor = tonumber(redis.call('HGET', group.state, 'cursor'))
+local created = not cursor
+if created then cursor = create_group(group, request.start) end
+sample(added, state[2])
+
+local held, lost, news = settle(group, before.messages, request)
+local batch, vanished = {'', '', {}, {}}, 0
+if request.want > 0 then
+  local old_cursor = cursor
+  batch, cursor, vanished = fetch(group, held, request.want, request.ordered, cursor, added)
+  if cursor ~= old_cursor then redis.call('HSET', group.state, 'cursor', cursor) end
+end
+
+if request.leaving and not next(held) then
+  redis.call('HDEL', group.held, consumer)
+  redis.call('HDEL', group.consumers, consumer)
+  redis.call('ZREM', group.leases, consumer)
+else
+  local record = {turn = request.turn, messages = held, marked = request.marked}
+  redis.call('HSET', group.held, consumer, cmsgpack.pack(record))
+  redis.call('ZADD', group.leases, now + request.lease, consumer)
+  if not packed then redis.call('HSET', group.consumers, consumer, request.settings) end
+end
+
+local retry_at = lowest(group.retry)
+local available = cursor < added or redis.call('EXISTS', group.ready) == 1
+if news and (available or retry_at) then wake() end
+if not available and (news or not state[3]) then redis.call('HSET', meta, 'waiting', 1) end
+
+return {
+  batch, lost, available and 1 or 0, retry_at and math.max(retry_at - now, 0) or false,
+  (lowest(group.leases) or now) < now and 1 or 0, created and 1 or 0, added, vanished,
+  tonumber(state[4]) or false,
+}

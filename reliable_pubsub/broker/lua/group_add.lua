@@ -1,0 +1,9 @@
+-- Registers a group.
+-- ARGV: group, 'oldest' or 'new'.
+-- Returns 1, or 0 if it was there already.
+--#include channel
+--#include group
+local group = group_keys(ARGV[1])
+if redis.call('EXISTS', group.state) == 1 then return 0 end
+create_group(group, ARGV[2])
+return 1

@@ -1,0 +1,24 @@
+-- Hands finished entries to a group again. Those that it has not finished stay as they are.
+-- ARGV: group; 'ordered', 'unordered', or 'ask' to change nothing; then each entry's position
+--       and ordering key.
+-- Returns the positions that were finished.
+--#include channel
+--#include group
+--#include order
+local group, mode, finished = group_keys(ARGV[1]), ARGV[2], {}
+local cursor = tonumber(redis.call('HGET', group.state, 'cursor')) or 0
+local held, first = all_held(group), first_position()
+for i = 3, #ARGV, 2 do
+  local position = tonumber(ARGV[i])
+  local open = held[position] or redis.call('EXISTS', group.record .. position) == 1
+    or redis.call('ZSCORE', group.ready, position) or redis.call('ZSCORE', group.parked, position)
+  if not open and position >= first and position <= cursor then
+    finished[#finished + 1] = position
+    if mode ~= 'ask' then reopen(group, position, mode == 'ordered' and ARGV[i + 1]) end
+  end
+end
+if finished[1] and mode ~= 'ask' then
+  redis.call('ZINCRBY', groups, -#finished, group.name)
+  wake()
+end
+return finished

@@ -1,0 +1,58 @@
+-- Applies a consumer's outcomes, to the messages that it still holds.
+
+local function fail(group, position, kind, attempts, delay, report)
+  local record = group.record .. position
+  local entry = kind ~= COPIED and entry_at(position)
+  if entry then  -- A copy, so that the stream can be trimmed meanwhile.
+    redis.call('HSET', record, 'entry', entry[1], unpack(entry[2]))
+  end
+  redis.call('HSET', record, 'attempts', attempts, 'report', report, 'failed', now)
+  redis.call('HDEL', record, 'crashes', 'killer')
+  local key = redis.call('HGET', group.heads, position)
+  if delay then
+    redis.call('ZADD', group.retry, now + delay, position)
+    redis.call('ZADD', group.retry_order, position, position)
+    if key then redis.call('SADD', group.blocked, key) end
+  else
+    redis.call('ZADD', group.dead, position, position)
+    release(group, position)
+  end
+end
+
+-- Returns what the consumer holds now, what it has lost, and whether peers have new work.
+local function settle(group, held, request)
+  local ordered = request.done[1] and redis.call('EXISTS', group.heads) == 1
+  local finished, news = 0, false
+  for _, position in ipairs(request.done) do
+    local kind = held[position]
+    if kind then
+      held[position], finished = nil, finished + 1
+      if kind ~= PLAIN then redis.call('DEL', group.record .. position) end
+      if ordered and release(group, position) then news = true end
+    end
+  end
+  if finished > 0 then redis.call('ZINCRBY', groups, finished, group.name) end
+
+  for _, failure in ipairs(request.failed) do
+    local position = failure.position
+    if held[position] then
+      fail(group, position, held[position], failure.attempts, failure.delay, failure.report)
+      held[position], news = nil, true
+    end
+  end
+
+  local kept, lost = {}, {}
+  for _, position in ipairs(request.kept) do
+    if held[position] then
+      kept[position], held[position] = held[position], nil
+    else
+      lost[#lost + 1] = position
+    end
+  end
+  -- The rest was given back, or fetched by a call whose reply never arrived.
+  for position in pairs(held) do
+    redis.call('ZADD', group.ready, position, position)
+    news = true
+  end
+  return kept, lost, news
+end

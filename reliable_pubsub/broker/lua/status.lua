@@ -1,0 +1,37 @@
+-- Describes a channel and its groups, in a time that doesn't grow with the backlog.
+-- Returns a ChannelState as JSON (see inspection.py). Empty lists are left out.
+--#include channel
+--#include group
+local function list(items) return items[1] and items or nil end
+local state = redis.call('HMGET', meta, 'duplicates', 'dropped')
+local added, described = count_added(), {}
+
+for _, name in ipairs(redis.call('ZRANGE', groups, 0, -1)) do
+  local group = group_keys(name)
+  local in_flight, consumers, blocked = 0, {}, {}
+  for _ in pairs(all_held(group)) do in_flight = in_flight + 1 end
+  for i, consumer in ipairs(redis.call('ZRANGE', group.leases, now, '+inf', 'BYSCORE')) do
+    consumers[i] = {name = consumer, settings = cjson.decode(redis.call('HGET', group.consumers, consumer))}
+  end
+  for i, key in ipairs(redis.call('SRANDMEMBER', group.blocked, 20)) do
+    blocked[i] = {key = key, parked = redis.call('LLEN', group.queue .. key) - 1}
+  end
+  local parked = redis.call('ZCARD', group.parked)
+  local unread = added - redis.call('HGET', group.state, 'cursor')
+  described[#described + 1] = {
+    name = name, in_flight = in_flight, parked = parked,
+    backlog = unread + parked + redis.call('ZCARD', group.ready),
+    retrying = redis.call('ZCARD', group.retry), dead = redis.call('ZCARD', group.dead),
+    finished = tonumber(redis.call('ZSCORE', groups, name)),
+    oldest_at = admitted_at(group, oldest_waiting(group)),
+    blocked_keys = redis.call('SCARD', group.blocked), blocked = list(blocked),
+    consumers = list(consumers),
+  }
+end
+
+local first = entry_at(first_position())
+return cjson.encode({
+  now = now, added = added, length = redis.call('XLEN', stream), groups = list(described),
+  oldest_at = first and select(2, split(first[1])),
+  duplicates = tonumber(state[1]) or 0, dropped = tonumber(state[2]) or 0,
+})

@@ -1,0 +1,77 @@
+"""Frees expired leases, trims, and reads the servers' own state."""
+
+from collections.abc import Sequence
+from time import monotonic
+from typing import Any, NamedTuple
+
+from ..conf import Channel
+from .client import PATIENCE, get_client
+from .link import parse_info
+from .scripts import Command, Script, base_key, milliseconds
+
+_FREE = Script("free")
+_TRIM = Script("trim")
+
+
+class Server(NamedTuple):
+    """What INFO tells. A managed server may leave any of it out."""
+
+    uptime: float
+    short_of_memory: bool
+    eviction_policy: str
+    persistent: bool
+
+    @property
+    def eviction_problem(self) -> str | None:
+        if not self.eviction_policy.startswith("allkeys"):
+            return None
+        return (
+            f"Redis has maxmemory-policy {self.eviction_policy}, so it deletes messages when its "
+            "memory is full. Set maxmemory-policy to noeviction."
+        )
+
+
+def servers(channels: Sequence[Channel]) -> list[Server | Exception]:
+    """Describe the server of each channel, asking each server once."""
+    client, deadline = get_client(), monotonic() + PATIENCE
+    keys = [base_key(channel.name) for channel in channels]
+    nodes = [client.topology(deadline).node(key, deadline) for key in keys]
+    asked = dict(zip(nodes, keys, strict=True))
+    replies = client.attempt([Command(key, ("INFO",)) for key in asked.values()])
+    described = dict(zip(asked, map(_describe, replies), strict=True))
+    return [described[node] for node in nodes]
+
+
+def _describe(reply: Any) -> Server | Exception:
+    if isinstance(reply, Exception):
+        return reply
+    info = parse_info(reply)
+    limit = int(info.get("maxmemory", 0))
+    return Server(
+        uptime=float(info.get("uptime_in_seconds", "inf")),
+        short_of_memory=0 < 0.8 * limit < int(info.get("used_memory", 0)),
+        eviction_policy=info.get("maxmemory_policy", ""),
+        persistent=info.get("aof_enabled") != "0",
+    )
+
+
+def free(channel: Channel, group: str | None) -> int:
+    """Free the messages of expired leases in one group, or in all, and count them."""
+    total = 0
+    while (count := get_client().call(_FREE.on(channel.name, group or ""))) is not None:
+        total += count
+    return total
+
+
+def trim(channels: Sequence[tuple[Channel, Server]]) -> list[int | Exception]:
+    """Trim a batch from each channel. A true result means that there is more."""
+    return get_client().attempt(
+        [
+            _TRIM.on(
+                channel.name,
+                0 if server.short_of_memory else channel.history,
+                milliseconds(channel.history_ttl),
+            )
+            for channel, server in channels
+        ]
+    )

@@ -1,0 +1,76 @@
+"""Every setting, with its default and its reader."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..exceptions import OperationError
+from . import values as v
+
+Rule = tuple[str, ...] | Callable[[Any], Any] | str
+MIB = 1024 * 1024
+
+
+def setting(default: Any, read: v.Reader, name: str | None = None) -> Any:
+    return field(default=default, metadata={"read": read, "name": name})
+
+
+@dataclass(frozen=True, eq=False)
+class Channel:
+    name: str
+    format: str = setting("json", v.one_of("json", "text", "bytes"))
+    schema: type | None = setting(None, v.optional(v.schema))
+    id_rule: Rule | None = setting(None, v.optional(v.rule("content")), "ID")
+    dedup_ttl: float = setting(86400.0, v.duration(0.001))
+    plain_pubsub: bool = setting(False, v.flag)
+    backup_key: str = setting("msg_backup:<channel>", v.key_pattern(with_id=False))
+    processed_key: str = setting("processed_msgs:<channel>:<id>", v.key_pattern(with_id=True))
+    content_key: str = setting("msg_content:<id>", v.key_pattern(with_id=True))
+    backup_holds: str = setting("messages", v.one_of("messages", "ids"))
+    backup_push: str = setting("right", v.one_of("right", "left"))
+    start: str = setting("oldest", v.one_of("oldest", "new"))
+    max_attempts: int = setting(12, v.integer(1))
+    retry_delay: float = setting(1.0, v.duration(0))
+    retry_max_delay: float = setting(600.0, v.duration(0))
+    handler_timeout: float | None = setting(600.0, v.optional(v.duration(0.001)))
+    max_size: int = setting(8 * MIB, v.integer(1, 512 * MIB))
+    max_backlog: int = setting(1_000_000, v.integer(1))
+    history: int = setting(10_000, v.integer(0))
+    history_ttl: float = setting(3600.0, v.duration(0))
+    db_log: bool = setting(False, v.flag)
+    db_log_payload: bool = setting(False, v.flag)
+    outbox: bool = setting(True, v.flag)
+    ordering_key: Rule | None = setting(None, v.optional(v.rule()))
+
+    @property
+    def backup_list(self) -> str:
+        return self.backup_key.replace("<channel>", self.name)
+
+    def keys(self, pattern: str, ids: list[str]) -> list[str]:
+        """Fill a key pattern in for each id."""
+        parts = [part.replace("<channel>", self.name) for part in pattern.split("<id>")]
+        return [message_id.join(parts) for message_id in ids]
+
+
+@dataclass(frozen=True, eq=False)
+class Config:
+    channels: dict[str, Channel]
+    redis: str = field(default="pubsub", repr=False, metadata={"read": v.text, "name": None})
+    group: str | None = setting(None, v.optional(v.group_name))
+    lease: float = setting(10.0, v.duration(0.1))
+    recovery_interval: float = setting(1.0, v.duration(0.001))
+    min_replicas: int | None = setting(None, v.optional(v.integer(0)))
+    database: str | None = setting(None, v.optional(v.text))
+    prefix: str = setting("pubsub", v.name)
+
+    def channel(self, name: str, error: type[Exception] = OperationError) -> Channel:
+        try:
+            return self.channels[name]
+        except (KeyError, TypeError):
+            raise error(
+                f"{name!r} is not in RELIABLE_PUBSUB['CHANNELS']. {v.nearest(name, self.channels)}"
+            ) from None
+
+    def select(self, *names: str) -> list[Channel]:
+        """Return the named channels or, with no names, all."""
+        return [self.channel(name) for name in dict.fromkeys(names or self.channels)]

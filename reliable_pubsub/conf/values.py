@@ -1,0 +1,134 @@
+"""Readers of single setting values. Each raises ValueError, saying what the value must be."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+from django.utils.module_loading import import_string
+
+from ..exceptions import LONGEST_DURATION
+
+Reader = Callable[[Any], Any]
+
+
+def nearest(word: object, choices: Iterable[str]) -> str:
+    """Return a sentence that offers the closest spelling, or else all the choices."""
+    known = {choice.lower(): choice for choice in choices}
+    if close := difflib.get_close_matches(str(word).strip().lower(), known, n=1):
+        return f"Did you mean {known[close[0]]!r}?"
+    return f"The choices are: {', '.join(map(repr, known.values())) or 'none'}."
+
+
+def _require(holds: object, expected: str, value: Any) -> Any:
+    if not holds:
+        raise ValueError(f"must be {expected}, not {value!r}.")
+    return value
+
+
+def flag(value: Any) -> Any:
+    return _require(isinstance(value, bool), "True or False", value)
+
+
+def text(value: Any) -> Any:
+    # The value is not shown, since it may hold a password.
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError(f"must be a non-empty string, not {type(value).__name__}.")
+    return value.strip()
+
+
+def mapping(value: Any) -> Any:
+    if not isinstance(value, dict):
+        raise ValueError(f"must be a dict, not {type(value).__name__}.")
+    return value
+
+
+def name(value: Any) -> Any:
+    # Braces would move the hash tag that keeps a channel's keys on one shard.
+    valid = isinstance(value, str) and value.isprintable() and re.fullmatch(r"[^{}]{1,200}", value)
+    _require(valid, "1 to 200 printable characters without braces", value)
+    _require(value == value.strip(), "free of leading and trailing spaces", value)
+    return str.__str__(value)
+
+
+def group_name(value: Any) -> Any:
+    valid = isinstance(value, str) and re.fullmatch(r"[\w.-]{1,100}", value)
+    _require(valid, "1 to 100 letters, digits, dots, hyphens or underscores", value)
+    return str.__str__(value)
+
+
+def optional(read: Reader) -> Reader:
+    return lambda value: None if value is None else read(value)
+
+
+def integer(least: int, most: int = 10**12) -> Reader:
+    return lambda value: _require(
+        type(value) is int and least <= value <= most,
+        f"a whole number from {least} to {most:,}",
+        value,
+    )
+
+
+def duration(least: float) -> Reader:
+    def read(value: Any) -> float:
+        seconds = value.total_seconds() if isinstance(value, timedelta) else value
+        valid = type(seconds) in (int, float) and least <= seconds <= LONGEST_DURATION
+        _require(valid, f"seconds or a timedelta, from {least:g} s to ten years", value)
+        return float(seconds)
+
+    return read
+
+
+def one_of(*choices: str) -> Reader:
+    def read(value: Any) -> Any:
+        if value not in choices:
+            raise ValueError(f"can't be {value!r}. {nearest(value, choices)}")
+        return value
+
+    return read
+
+
+def key_pattern(*, with_id: bool) -> Reader:
+    def read(value: Any) -> str:
+        pattern = re.sub(r"\{(channel|id)\}", r"<\1>", text(value))
+        expected = "a key name that contains <id>" if with_id else "a key name without <id>"
+        _require(("<id>" in pattern) == with_id, expected, value)
+        return pattern
+
+    return read
+
+
+def _imported(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    try:
+        return import_string(value)
+    except ImportError as error:
+        raise ValueError(f"names {value!r}, which can't be imported: {error}.") from error
+
+
+def schema(value: Any) -> Any:
+    found = _imported(value)
+    kind = msgspec.inspect.type_info(found) if isinstance(found, type) else None
+    return _require(hasattr(kind, "fields"), "a dataclass, TypedDict or Struct", value) and found
+
+
+def rule(*keywords: str) -> Reader:
+    """Read field names as a tuple, a dotted path as its function, and a keyword as itself."""
+
+    def read(value: Any) -> Any:
+        if value in keywords:
+            return value
+        if isinstance(value, list | tuple):
+            valid = value and all(isinstance(field, str) and field for field in value)
+            return tuple(_require(valid, "a list of one or more field names", value))
+        if isinstance(value, str) and "." not in value:
+            keyword = f" {nearest(value, keywords)}" if keywords else ""
+            raise ValueError(f"can't be {value!r}. For a field, write [{value!r}].{keyword}")
+        found = _imported(value)
+        _require(callable(found), "a list of field names or the dotted path of a function", value)
+        return found
+
+    return read

@@ -1,0 +1,107 @@
+"""The threads that run recovery passes and relay the outbox."""
+
+import threading
+from collections import Counter
+from time import monotonic
+
+from django.db import Error as DatabaseError
+from django.db import connections
+
+from .. import relay
+from ..conf import get_config
+from ..db import health
+from ..log import Outage
+from ..recovery import Findings, recover
+from .bell import Bell
+from .lease import Leases
+from .listener import Listener
+from .pauses import Pauses
+
+
+class Recoverer:
+    """Listens between passes. On one thread, a live body can't claim what a pass should find."""
+
+    def __init__(self, leases: Leases, pauses: Pauses) -> None:
+        self.bell = Bell()
+        self.stopped = False
+        self.moved_at: float | None = None
+        self._channels = [lane.channel for lane in leases.lanes.values()]
+        self.listener = Listener(self._channels)
+        self._leases, self._pauses = leases, pauses
+        self._seen = (0, 0)
+        self._full = Outage("Backup lists are waiting")
+
+    def run(self) -> None:
+        interval, listener = get_config().recovery_interval, self.listener
+        self._seen = self._gaps()
+        reason, due = "startup", 0.0
+        while not self.stopped:
+            self._carry_on()
+            reason = self._reason() or reason
+            may_free = self._leases.may_free()
+            if reason != "interval" or may_free or monotonic() >= due:
+                findings = recover(self._channels, may_free=may_free, carry_on=self._carry_on)
+                for name in may_free:
+                    self._leases.lanes[name].peer_expired = False
+                self._report(findings, self._reason(peek=True) or reason)
+                listener.resume()
+                reason = "interval"
+                due = monotonic() + (
+                    min(interval, 1) if findings.errors or findings.full else interval
+                )
+            listener.admit()
+            timeout = 0 if listener.has_work else min(due - monotonic(), 1)
+            if self.bell.socket in listener.subscription.wait(timeout, self.bell.socket):
+                self.bell.clear()
+        listener.close()
+        connections.close_all()
+
+    def _carry_on(self) -> bool:
+        self.moved_at = monotonic()
+        self.listener.listen()
+        return not self.stopped
+
+    def _gaps(self) -> tuple[int, int]:
+        reconnects = self.listener.subscription.connections + self._leases.reconnects
+        return self._pauses.count(), reconnects
+
+    def _reason(self, peek: bool = False) -> str | None:
+        """Name the gap that has opened since the last look, if any."""
+        before, gaps = self._seen, self._gaps()
+        if not peek:
+            self._seen = gaps
+        return "pause" if gaps[0] != before[0] else "reconnect" if gaps[1] != before[1] else None
+
+    def _report(self, findings: Findings, reason: str) -> None:
+        health.refresh()  # For observers that use the ORM.
+        findings.report(reason)
+        for name in findings.full:
+            self._full.failed(f"on {name}: the backlog is full", name)
+        self._full.keep_only(findings.full)
+        error = self.listener.subscription.error or next(iter(findings.errors.values()), None)
+        if error:
+            self._leases.outage.failed(error, self)
+        else:
+            self._leases.outage.ended(self)
+
+
+def relay_until(stop: threading.Event) -> None:
+    """Relay on the timer. This has its own thread, so that a hung database holds up no other."""
+    outage, reason = Outage("The outbox can't be read"), "startup"
+    interval = get_config().recovery_interval
+    while not stop.is_set():
+        health.refresh()
+        until = monotonic() + 1
+        try:
+            sent, _ = relay.relay_all(until)
+        except DatabaseError as error:
+            outage.failed(error)
+            health.heal()
+        else:
+            outage.ended()
+            Findings(Counter(sent)).report(reason)
+            if sent and monotonic() > until:
+                continue
+        reason = "interval"
+        stop.wait(interval)
+    connections.close_all()

@@ -1,0 +1,225 @@
+"""Turns a delivery into a message, and calls the receivers."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from inspect import isawaitable
+from typing import Any
+
+import msgspec
+from asgiref.sync import sync_to_async
+
+from .. import codec
+from ..db import health, processed
+from ..db.health import Health
+from ..log import Outage, about, describe, logger
+from ..message import Delivery, Failure, Message, moment
+from ..signals import Receiver, message_received
+from . import policy
+from .lane import Lane
+from .policy import Error
+
+# Wraps an attempt. The sequence holds the attempt's exceptions when the block ends.
+Watcher = Callable[[Message, Sequence[BaseException]], AbstractContextManager[None]]
+
+
+class _Undo(Exception):
+    """Rolls the receivers' transaction back."""
+
+
+class NoReceiver(Exception):
+    """The channel's last receiver has been disconnected."""
+
+
+class DatabaseDown(Exception):
+    """A receiver failed, and its database can't be reached."""
+
+
+class Handler:
+    """Handles one channel's deliveries, on any thread. It returns None for success."""
+
+    def __init__(
+        self,
+        lane: Lane,
+        group: str,
+        wait: Callable[[Awaitable[Any]], None],
+        watchers: Sequence[Watcher] = (),
+    ) -> None:
+        self._lane = lane
+        self._channel = lane.channel
+        self._name = lane.channel.name
+        self._group = group
+        self._wait = wait
+        self._decode = codec.decoder(lane.channel)
+        self._watchers = [
+            *watchers,
+            *([_log_success] if logger.isEnabledFor(logging.DEBUG) else []),
+        ]
+        self._outage = Outage(f"Channel {self._name} waits")
+        self.run = self._run_logged if lane.channel.db_log else self._run_each
+
+    @property
+    def suits_coroutines(self) -> bool:
+        """A transaction belongs to a thread, so under DB_LOG even async receivers need one."""
+        receivers = message_received.receivers_of(self._name)
+        return bool(receivers) and receivers[-1].is_async and not self._channel.db_log
+
+    def handle(self, delivery: Delivery) -> Failure | None:
+        try:
+            message, receivers = self.open(delivery)
+        except Exception as error:
+            return self._refuse(delivery, error)
+        if self._watchers:
+            with self._watched(message) as errors:
+                errors += self._run_on_thread(delivery, message, receivers)
+        elif errors := self.run(delivery, message, receivers):
+            errors = self._second_chance(delivery, message, receivers, errors)
+        if errors:
+            return self._conclude(delivery, message, receivers, errors)
+        if self._outage.failing:
+            self._outage.ended()
+        return None
+
+    async def ahandle(self, delivery: Delivery, threads: ThreadPoolExecutor) -> Failure | None:
+        # Observers may use the ORM, so failures are judged on its thread.
+        try:
+            message, receivers = self.open(delivery)
+        except Exception as error:
+            return await sync_to_async(self._refuse)(delivery, error)
+        with self._watched(message) as errors:
+            if blocking := [each for each in receivers if not each.is_async]:
+                run = sync_to_async(self._run_on_thread, thread_sensitive=False, executor=threads)
+                errors += await run(delivery, message, blocking)
+            for receiver in receivers[len(blocking) :]:
+                errors += await self._run_async(message, receiver)
+        if errors:
+            return await sync_to_async(self._conclude)(delivery, message, receivers, errors)
+        self._outage.ended()
+        return None
+
+    def open(self, delivery: Delivery) -> tuple[Message, list[Receiver]]:
+        """Return the message, and the receivers that have yet to succeed."""
+        if not (receivers := message_received.receivers_of(self._name)):
+            raise NoReceiver(f"channel {self._name!r} has no receiver")
+        if delivery.extras is None:
+            data, published_at = self._decode(delivery.body), moment(delivery.admitted_at)
+            return Message(delivery.id, self._name, data, {}, published_at, 1), receivers
+        # Replaying overrules what intake found wrong, but can't bring a missing body back.
+        problem = "" if delivery.extra("report") else delivery.extra("problem")
+        if problem := delivery.extra("missing") or problem:
+            raise policy.Unreadable(problem)
+        if delivery.extra("killer") and delivery.attempts >= self._channel.max_attempts:
+            raise policy.Crashed("the consumer's process died each time it ran this message")
+        data = codec.decoder(self._channel, bool(delivery.extra("hash")))(delivery.body)
+        if delivery.extra("report") and not self._channel.db_log:
+            succeeded = delivery.report.succeeded
+            receivers = [each for each in receivers if each.name not in succeeded]
+        return delivery.message(data), receivers
+
+    def _run_each(
+        self, delivery: Delivery, message: Message, receivers: list[Receiver]
+    ) -> list[Error]:
+        errors = []
+        for receiver in receivers:
+            try:
+                result = receiver[1](signal=message_received, sender=self._name, message=message)
+                # By the result, since a decorator can hide that a function is async.
+                if result is not None and isawaitable(result):
+                    self._wait(result)
+            except BaseException as error:  # Even sys.exit() only fails the message.
+                errors.append(Error(receiver, error))
+        return errors
+
+    def _run_logged(
+        self, delivery: Delivery, message: Message, receivers: list[Receiver]
+    ) -> list[Error]:
+        errors: list[Error] = []
+
+        def work() -> None:
+            for receiver in receivers:
+                errors.extend(self._run_each(delivery, message, [receiver]))
+                if errors:
+                    raise _Undo
+
+        window = self._lane.dedup_ttl
+        try:
+            if not processed.run_once(self._channel, self._group, delivery, message, window, work):
+                text = "Skipped duplicate %r on %s: it is in the log."
+                logger.debug(text, message.id, self._name, extra=about(self._name, message.id))
+        except Exception as error:
+            return errors or [Error(None, error)]
+        return []
+
+    def _run_on_thread(
+        self, delivery: Delivery, message: Message, receivers: list[Receiver]
+    ) -> list[Error]:
+        health.refresh()
+        errors = self.run(delivery, message, receivers)
+        return errors and self._second_chance(delivery, message, receivers, errors)
+
+    def _second_chance(
+        self, delivery: Delivery, message: Message, receivers: list[Receiver], errors: list[Error]
+    ) -> list[Error]:
+        """Run again, once and for free, if a database connection had broken."""
+        if (state := health.heal()) is Health.RECONNECTED:
+            failed = [error.receiver for error in errors if error.receiver]
+            errors = self.run(delivery, message, receivers if self._channel.db_log else failed)
+            state = health.heal()
+        return _excused(errors) if state is Health.DOWN else errors
+
+    async def _run_async(self, message: Message, receiver: Receiver) -> list[Error]:
+        for _ in range(2):  # As in _second_chance().
+            try:
+                await receiver.function(signal=message_received, sender=self._name, message=message)
+            except BaseException as error:
+                errors = [Error(receiver, error)]
+            else:
+                return []
+            if (state := await sync_to_async(health.heal)()) is not Health.RECONNECTED:
+                break
+        return _excused(errors) if state is Health.DOWN else errors
+
+    def _refuse(self, delivery: Delivery, error: Exception) -> Failure:
+        if not isinstance(error, NoReceiver | policy.Unreadable | policy.Crashed):
+            cause, error = error, policy.Unreadable(f"the body can't be read: {describe(error)}")
+            error.__cause__ = cause
+        message = delivery.message(delivery.body)
+        if isinstance(error, policy.Crashed):  # Its attempts have been counted already.
+            message = msgspec.structs.replace(message, attempt=delivery.attempts)
+        return self._conclude(delivery, message, [], [Error(None, error)])
+
+    def _conclude(
+        self, delivery: Delivery, message: Message, receivers: list[Receiver], errors: list[Error]
+    ) -> Failure:
+        succeeded = delivery.report.succeeded
+        if not self._channel.db_log:
+            failed = [error.receiver for error in errors]
+            succeeded += [each.name for each in receivers if each not in failed]
+        for _, exception in errors:
+            if isinstance(exception, NoReceiver | DatabaseDown | processed.LogUnavailable):
+                self._outage.failed(exception)
+                return policy.postpone(delivery, str(exception), succeeded)
+        return policy.judge(self._channel, message, errors, succeeded)
+
+    @contextmanager
+    def _watched(self, message: Message) -> Iterator[list[Error]]:
+        errors: list[Error] = []
+        exceptions: list[BaseException] = []
+        with ExitStack() as stack:
+            for watcher in self._watchers:
+                stack.enter_context(watcher(message, exceptions))
+            yield errors
+            exceptions += [error.exception for error in errors]
+
+
+def _excused(errors: list[Error]) -> list[Error]:
+    return [Error(who, DatabaseDown(f"the database is down: {what}")) for who, what in errors]
+
+
+@contextmanager
+def _log_success(message: Message, exceptions: Sequence[BaseException]) -> Iterator[None]:
+    yield
+    if not exceptions:
+        fields = about(message.channel, message.id, message.attempt)
+        logger.debug("Handled %r on %s.", message.id, message.channel, extra=fields)

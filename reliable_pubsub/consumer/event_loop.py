@@ -1,0 +1,59 @@
+"""The one event loop on which async receivers run, started when first needed."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Coroutine
+from typing import Any
+
+from asgiref.sync import SyncToAsync, async_to_sync
+
+
+class EventLoop:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self._thread = threading.Thread(target=self._run, name="pubsub-async", daemon=True)
+
+    def start(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        asyncio.run_coroutine_threadsafe(coroutine, self._get())
+
+    def wait(self, awaitable: Awaitable[Any]) -> None:
+        """Run on the loop, while the ORM calls come back to this thread and its transaction."""
+        # asgiref takes no loop as an argument. It looks here, and otherwise makes a new one.
+        local = vars(SyncToAsync.threadlocal)
+        before = local.copy()
+        local.update(main_event_loop=self._get(), main_event_loop_pid=os.getpid())
+        try:
+            wait_anywhere(awaitable)
+        finally:
+            local.clear()
+            local.update(before)
+
+    def close(self) -> None:
+        if self.loop:
+            self.loop.call_soon_threadsafe(self.loop.stop)
+            self._thread.join(1)
+
+    def _get(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if self.loop is None:
+                self.loop = asyncio.new_event_loop()
+                self._thread.start()
+            return self.loop
+
+    def _run(self) -> None:
+        assert self.loop
+        while True:
+            try:
+                self.loop.run_forever()
+            except (SystemExit, KeyboardInterrupt):
+                continue  # From a receiver's own task. Whoever awaits that sees it too.
+            return self.loop.close()
+
+
+def wait_anywhere(awaitable: Awaitable[Any]) -> None:
+    async def run() -> None:
+        await awaitable
+
+    async_to_sync(run)()

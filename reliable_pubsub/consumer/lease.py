@@ -1,0 +1,150 @@
+"""Keeps Redis's record of what this consumer holds in step with its own."""
+
+import itertools
+import os
+import socket
+import threading
+from collections.abc import Sequence
+from time import monotonic
+
+from ..broker import backup, exchange
+from ..broker.client import get_client
+from ..broker.link import SILENCE
+from ..conf import Channel, Config
+from ..exceptions import BrokerError
+from ..log import Outage
+from ..message import Delivery
+from .lane import Lane
+
+FLUSH_INTERVAL = 0.002
+
+
+class Leases:
+    """Used by every thread; one exchange runs at a time."""
+
+    def __init__(self, config: Config, group: str, channels: Sequence[Channel]) -> None:
+        self.name = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(3).hex()}"
+        self.lanes = {channel.name: Lane(channel) for channel in channels}
+        self.outage = Outage("Redis")
+        self._last_error: BrokerError | None = None
+        self.reconnects = 0
+        self.length = config.lease
+        self.heartbeat_interval = min(1.0, config.lease / 5)
+        # No message starts after this without an exchange, which also proves the lease.
+        self.flush_due = 0.0
+        self._group = group
+        self._silence = min(SILENCE, max(config.lease / 4, 0.5))
+        self._turns = itertools.count(1)
+        self._lock = threading.Lock()
+        self._left = False
+
+    def join(self) -> None:
+        """Register the group and this consumer on every channel, or raise."""
+        with self._lock:
+            self._exchange(list(self.lanes.values()))
+            if self._last_error and any(lane.failures for lane in self.lanes.values()):
+                raise self._last_error
+
+    def failed_to_join(self, error: BrokerError) -> None:
+        for lane in self.lanes.values():
+            self._failed(lane, error, monotonic())
+
+    def flush(self) -> None:
+        """Send the outcomes so far, unless another thread just has."""
+        with self._lock:
+            if monotonic() > self.flush_due:
+                self._exchange(self._active())
+
+    def sync(self) -> None:
+        with self._lock:
+            self._exchange(self._active())
+
+    def renew(self) -> None:
+        with self._lock:
+            self._exchange(self._active(*self.lanes.values()))
+
+    def fetch(self, lane: Lane, want: int) -> list[Delivery]:
+        with self._lock:
+            lane.available = False  # First, so that a wake-up during the call is kept.
+            return self._exchange(self._active(lane), lane, want)
+
+    def mark(self, delivery: Delivery) -> None:
+        """Tell Redis that this message is about to run alone."""
+        with self._lock:
+            lane = self.lanes[delivery.channel]
+            lane.marked = delivery.position
+            self._exchange(self._active(lane))
+
+    def leave(self) -> bool:
+        """Send the last outcomes and give back the rest. Return False if any are still unsent."""
+        with self._lock:
+            self._left = True
+            lanes = [lane for lane in self.lanes.values() if lane.synced_at]
+            self._exchange(lanes, leaving=True)
+            return not any(lane.unconfirmed for lane in lanes)
+
+    def may_free(self) -> set[str]:
+        """Return the channels on which a peer's lease has run out while we were in touch."""
+        now = monotonic()
+        return {
+            name
+            for name, lane in self.lanes.items()
+            if lane.peer_expired and lane.patient_until < now < lane.synced_at + self.length / 2
+        }
+
+    def _active(self, *more: Lane) -> list[Lane]:
+        if self._left:
+            return []
+        now = monotonic()
+        busy = [lane for lane in self.lanes.values() if lane.held or lane.unsent]
+        return [lane for lane in dict.fromkeys([*busy, *more]) if lane.down_until <= now]
+
+    def _exchange(
+        self, lanes: list[Lane], fetching: Lane | None = None, want: int = 0, leaving: bool = False
+    ) -> list[Delivery]:
+        turn, fetched = next(self._turns), []
+        commands = [
+            exchange.command(
+                lane.channel.name,
+                self._group,
+                self.name,
+                lane.request(turn, self.length, want if lane is fetching else 0, leaving),
+            )
+            for lane in lanes
+        ]
+        # Processed keys go first: a crash between the two then repeats, and sets them again.
+        marking = [lane for lane in lanes if lane.unmarked]
+        marks = [mark for lane in marking for mark in backup.marking(lane.channel, lane.unmarked)]
+        sent_at = monotonic()
+        replies = get_client().attempt(marks + commands, self._silence) if lanes else []
+        now = monotonic()
+        if not any(isinstance(reply, BrokerError) for reply in replies[: len(marks)]):
+            for lane in marking:
+                lane.unmarked = []
+        for lane, raw in zip(lanes, replies[len(marks) :], strict=True):
+            if isinstance(raw, BrokerError):
+                self._failed(lane, raw, now)
+                continue
+            reply = exchange.parse(lane.channel.name, raw)
+            fetched += reply.deliveries
+            self._succeeded(lane, sent_at, now)
+            lane.accept(reply, now)
+        self.flush_due = monotonic() + FLUSH_INTERVAL
+        return fetched
+
+    def _succeeded(self, lane: Lane, sent_at: float, now: float) -> None:
+        # What kept us from Redis may have kept the peers too: they get one lease to come back.
+        if now - lane.synced_at > self.length / 2 and (lane.synced_at or lane.failures):
+            lane.patient_until = now + self.length
+        self.reconnects += bool(lane.failures)
+        lane.synced_at, lane.failures, lane.down_until = now, 0, 0
+        lane.safe_until = sent_at + 0.8 * self.length if now > lane.resting_until else 0
+        self.outage.ended(lane)
+
+    def _failed(self, lane: Lane, error: BrokerError, now: float) -> None:
+        # Nothing more starts here: with its ack stuck, a crash would repeat it too.
+        lane.safe_until = 0
+        lane.down_until = now + min(0.02 * 2 ** min(lane.failures, 8), self.heartbeat_interval)
+        lane.failures += 1
+        self._last_error = error
+        self.outage.failed(error, lane)

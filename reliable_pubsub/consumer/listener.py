@@ -1,0 +1,98 @@
+"""Hears plain Pub/Sub, and holds what it hears until that is admitted."""
+
+import contextlib
+from collections import Counter, deque
+from collections.abc import Sequence
+from itertools import islice
+
+from .. import intake
+from ..broker import admission, backup
+from ..broker.subscription import Subscription
+from ..conf import Channel
+from ..exceptions import BrokerError, Refused
+from ..log import Outage, about, logger
+
+MAX_HELD_BYTES = 64 * 1024 * 1024
+MAX_HELD_BODIES = 100_000
+
+
+class Listener:
+    """Used by the recovery thread."""
+
+    def __init__(self, channels: Sequence[Channel]) -> None:
+        self._channels = {each.name.encode(): each for each in channels if each.plain_pubsub}
+        self.subscription = Subscription(each.name for each in self._channels.values())
+        self._held: dict[Channel, deque[bytes]] = {}
+        self._bytes = self._bodies = 0
+        self._stalled: set[Channel] = set()  # Tried again after the next recovery pass.
+        self._dropped = Counter[Channel]()
+        self._outage = Outage("Live messages are waiting")
+
+    @property
+    def has_work(self) -> bool:
+        return any(channel not in self._stalled for channel in self._held)
+
+    def listen(self) -> None:
+        for name, body in self.subscription.read():
+            channel = self._channels[name]
+            held = self._held.setdefault(channel, deque())
+            if channel.backup_holds == "ids":
+                continue  # Only a cue to sweep.
+            crowded = self._bytes >= MAX_HELD_BYTES or self._bodies >= MAX_HELD_BODIES
+            # A stalled channel must not crowd out one that works.
+            if crowded and (channel in self._stalled or len(held) >= MAX_HELD_BODIES):
+                self._dropped[channel] += 1
+                continue
+            held.append(body)
+            self._bytes, self._bodies = self._bytes + len(body), self._bodies + 1
+
+    def admit(self) -> None:
+        """Take each channel that has live bodies one batch further."""
+        for channel in [each for each in self._held if each not in self._stalled]:
+            try:
+                self._admit(channel)
+            except BrokerError as error:
+                self._stall(channel, error)
+
+    def resume(self) -> None:
+        self._stalled.clear()
+        for channel, count in list(self._dropped.items()):
+            text = "Dropped %d live messages of %s. Those with a backup will be recovered."
+            logger.error(text, count, channel.name, extra=about(channel.name))
+            del self._dropped[channel]
+            with contextlib.suppress(BrokerError):
+                backup.count_dropped(channel, count)
+
+    def close(self) -> None:
+        """Admit what we have heard, since it may have no backup."""
+        self.listen()
+        self.subscription.close()
+        self._stalled.clear()
+        while self.has_work:
+            self.admit()
+        self._dropped += Counter({channel: len(held) for channel, held in self._held.items()})
+        self.resume()
+
+    def _admit(self, channel: Channel) -> None:
+        held = self._held[channel]
+        try:
+            swept = intake.sweep_batch(channel)  # First, so that no live body overtakes the list.
+        except Refused:
+            swept = intake.Swept()  # The recovery pass reports a list that can't be read.
+        if swept.full:
+            return self._stall(channel, "the backlog is full")
+        if swept.left:
+            return
+        bodies = list(islice(held, 4 * admission.CHUNK_ENTRIES))
+        accepted = intake.admit_live(channel, bodies)
+        for _ in range(accepted):
+            self._bytes, self._bodies = self._bytes - len(held.popleft()), self._bodies - 1
+        if accepted < len(bodies):
+            return self._stall(channel, "the backlog is full")
+        self._outage.ended(channel)
+        if not held:
+            del self._held[channel]
+
+    def _stall(self, channel: Channel, reason: object) -> None:
+        self._stalled.add(channel)
+        self._outage.failed(f"on {channel.name}: {reason}", channel)

@@ -1,0 +1,88 @@
+"""Prometheus metrics. Imported only for `--metrics-port`, since the client is an extra."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from prometheus_client import REGISTRY, Counter, Histogram, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from ..broker import inspection
+from ..conf import Channel
+from ..exceptions import BrokerError
+from ..message import Message
+from ..signals import message_dead, messages_recovered
+
+LABELS = ["channel", "group"]
+BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600)
+GAUGES = {
+    "backlog": "Messages waiting to be fetched.",
+    "in_flight": "Messages that consumers hold.",
+    "retrying": "Messages waiting for another attempt.",
+    "dead": "Dead letters.",
+}
+
+
+class Metrics(Collector):
+    def __init__(self, channels: Sequence[Channel], group: str) -> None:
+        self._channels, self._group = channels, group
+        self._outcomes = Counter(
+            "pubsub_messages", "Attempts handled or failed; dead letters.", [*LABELS, "outcome"]
+        )
+        self._recovered = Counter("pubsub_recovered", "Messages recovered.", [*LABELS, "reason"])
+        self._handler = Histogram(
+            "pubsub_handler_seconds", "Time in receivers per attempt.", LABELS, buckets=BUCKETS
+        )
+        self._delay = Histogram(
+            "pubsub_delay_seconds", "Time from publishing to success.", LABELS, buckets=BUCKETS
+        )
+        for channel in channels:  # So that rate() sees the first event too.
+            for outcome in ("handled", "failed", "dead"):
+                self._outcomes.labels(channel.name, group, outcome)
+
+    def serve(self, address: str, port: int) -> None:
+        start_http_server(port, address)
+        REGISTRY.register(self)
+        message_dead.connect(self._on_dead)
+        messages_recovered.connect(self._on_recovered)
+
+    @contextmanager
+    def watch(self, message: Message, exceptions: Sequence[BaseException]) -> Iterator[None]:
+        labels, started = (message.channel, self._group), time.perf_counter()
+        yield
+        self._handler.labels(*labels).observe(time.perf_counter() - started)
+        self._outcomes.labels(*labels, "failed" if exceptions else "handled").inc()
+        if not exceptions:
+            delay = time.time() - message.published_at.timestamp()
+            self._delay.labels(*labels).observe(max(delay, 0))
+
+    def describe(self) -> list[Metric]:
+        return []  # Otherwise registering would ask Redis, which may be down.
+
+    def collect(self) -> Iterator[Metric]:
+        try:
+            states = inspection.states(self._channels)
+        except BrokerError:
+            states = []
+        yield GaugeMetricFamily("pubsub_redis_up", "Whether Redis answered.", bool(states))
+        gauges = {n: GaugeMetricFamily(f"pubsub_{n}", t, labels=LABELS) for n, t in GAUGES.items()}
+        age = GaugeMetricFamily("pubsub_oldest_seconds", "Age of the backlog.", labels=LABELS)
+        skipped = CounterMetricFamily(
+            "pubsub_duplicates", "Duplicates skipped.", labels=["channel"]
+        )
+        for channel, state in zip(self._channels, states, strict=False):
+            skipped.add_metric([channel.name], state.duplicates)
+            for group in (each for each in state.groups if each.name == self._group):
+                labels = [channel.name, group.name]
+                age.add_metric(labels, (state.now - (group.oldest_at or state.now)) / 1000)
+                for name, gauge in gauges.items():
+                    gauge.add_metric(labels, getattr(group, name))
+        yield from (*gauges.values(), age, skipped)
+
+    def _on_dead(self, sender: str, **kwargs: Any) -> None:
+        self._outcomes.labels(sender, self._group, "dead").inc()
+
+    def _on_recovered(self, sender: str, count: int, reason: str, **kwargs: Any) -> None:
+        self._recovered.labels(sender, self._group, reason).inc(count)

@@ -1,0 +1,103 @@
+"""Decides what becomes of a message that failed, and tells the log and the observers."""
+
+import logging
+import random
+import traceback
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..conf import Channel
+from ..exceptions import Reject, Retry
+from ..log import about, brief, describe, logger
+from ..message import Delivery, Failure, Message, Report
+from ..signals import Receiver, message_dead, message_failed
+
+MAX_TRACEBACK = 16_000
+
+
+class Error(NamedTuple):
+    receiver: Receiver | None  # None if no single receiver is to blame.
+    exception: BaseException
+
+
+class Postponed(Failure):
+    """Through no fault of the message. It costs no attempt, and the channel rests a moment."""
+
+
+class Unreadable(Exception):
+    """The body can't be turned into data."""
+
+
+class Crashed(Exception):
+    """The process died while it ran this message alone."""
+
+
+class HandlerTimeout(Exception):
+    """The receivers ran past HANDLER_TIMEOUT."""
+
+
+def judge(
+    channel: Channel,
+    message: Message,
+    errors: Sequence[Error],
+    succeeded: list[str],
+    trace: str = "",
+) -> Failure:
+    final = [e for e in errors if isinstance(e.exception, Reject | Unreadable | Crashed)]
+    receiver, exception = (final or errors)[0]
+    trace = trace or "\n".join("".join(traceback.format_exception(e.exception)) for e in errors)
+    report = Report(
+        error=brief(describe(exception).removeprefix(f"{type(exception).__module__}.")),
+        receiver=receiver.name if receiver else "",
+        traceback=brief(trace, MAX_TRACEBACK),
+        succeeded=succeeded,
+    )
+    dead = final or message.attempt >= channel.max_attempts
+    delay = None if dead else max(_delay(channel, message.attempt, e.exception) for e in errors)
+    for error in errors:
+        _announce(message, error, delay)
+    if dead:
+        message_dead.notify(
+            channel.name,
+            message=message,
+            exception=exception,
+            receiver=receiver and receiver.function,
+            reason=report.error,
+        )
+    return Failure(message.attempt, delay, report)
+
+
+def postpone(delivery: Delivery, reason: str, succeeded: list[str]) -> Postponed:
+    return Postponed(delivery.attempts, 0, Report(error=brief(reason), succeeded=succeeded))
+
+
+def _delay(channel: Channel, attempt: int, exception: BaseException) -> float:
+    if isinstance(exception, Retry) and exception.after is not None:
+        return exception.after
+    doubled: float = channel.retry_delay * 2 ** min(attempt - 1, 64)
+    if doubled < channel.retry_max_delay:
+        return min(doubled * random.uniform(1, 1.25), channel.retry_max_delay)
+    return channel.retry_max_delay * random.uniform(0.8, 1)
+
+
+def _announce(message: Message, error: Error, delay: float | None) -> None:
+    receiver, exception = error
+    asked_for = isinstance(exception, Retry) and delay is not None
+    logger.log(
+        logging.INFO if asked_for else logging.ERROR,
+        "Message %r on %s failed%s, attempt %d; %s. %s",
+        message.id,
+        message.channel,
+        f" in {receiver.name}" if receiver else "",
+        message.attempt,
+        "it is now a dead letter" if delay is None else f"next attempt in {delay:.3g} s",
+        brief(describe(exception)),
+        exc_info=None if asked_for else exception,
+        extra=about(message.channel, message.id, message.attempt),
+    )
+    message_failed.notify(
+        message.channel,
+        message=message,
+        exception=exception,
+        receiver=receiver and receiver.function,
+    )

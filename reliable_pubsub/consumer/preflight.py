@@ -1,0 +1,53 @@
+"""What must hold before a consumer starts."""
+
+from collections.abc import Sequence
+
+from django.db import Error as DatabaseError
+
+from ..broker import upkeep
+from ..conf import Channel, get_config
+from ..db import processed
+from ..exceptions import OperationError
+from ..log import logger
+from ..signals import message_received
+
+
+def choose_channels(names: Sequence[str]) -> list[Channel]:
+    """Return the named channels or, with no names, those that have a receiver."""
+    channels = get_config().select(*names)
+    heard = [each for each in channels if message_received.receivers_of(each.name)]
+    advice = "Connect one to message_received, in a receivers.py of an installed app."
+    if not channels:
+        raise OperationError("RELIABLE_PUBSUB['CHANNELS'] lists no channel.")
+    if names and (deaf := [each.name for each in channels if each not in heard]):
+        raise OperationError(f"Channel {deaf[0]!r} has no receiver. {advice}")
+    if not heard:
+        raise OperationError(f"No channel has a receiver. {advice}")
+    return heard
+
+
+def check_log_table(channels: Sequence[Channel]) -> None:
+    try:
+        missing = any(each.db_log for each in channels) and not processed.table.exists()
+    except DatabaseError:
+        return  # The database is down. Those channels will wait for it.
+    if missing:
+        alias = processed.table.alias
+        raise OperationError(
+            f"DB_LOG needs its table in database {alias!r}: run `manage.py migrate`."
+        )
+
+
+def check_servers(channels: Sequence[Channel]) -> None:
+    persistent = True
+    for server in upkeep.servers(channels):
+        if isinstance(server, Exception):
+            raise server
+        if server.eviction_problem:
+            raise OperationError(server.eviction_problem)
+        persistent = persistent and server.persistent
+    if not persistent:
+        logger.warning(
+            "Redis's persistence is off (appendonly no): if it restarts, it loses the messages "
+            "that came after its last snapshot."
+        )

@@ -1,0 +1,42 @@
+"""Tells where a stuck message is."""
+
+import asyncio
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from ..message import Delivery, Message
+
+
+def find(delivery: Delivery, loop: asyncio.AbstractEventLoop | None) -> str:
+    """Return the stacks of the threads and tasks that are working on it."""
+    stacks = [
+        [frame for frame, _ in traceback.walk_stack(top)][::-1]
+        for thread, top in sys._current_frames().items()
+        if thread != threading.get_ident()
+    ]
+    stacks += [list(_awaiting(task)) for task in (asyncio.all_tasks(loop) if loop else ())]
+    return "\n".join(
+        "".join(traceback.StackSummary.extract((frame, frame.f_lineno) for frame in stack).format())
+        for stack in stacks
+        if any(_concerns(frame, delivery) for frame in stack)
+    )
+
+
+def _awaiting(task: asyncio.Task[Any]) -> Iterator[FrameType]:
+    step: Any = task.get_coro()
+    while frame := getattr(step, "cr_frame", None):
+        yield frame
+        step = step.cr_await
+
+
+def _concerns(frame: FrameType, delivery: Delivery) -> bool:
+    # A message can span a thread and a task, and every receiver has it under this name.
+    message = frame.f_locals.get("message")
+    return type(message) is Message and (message.channel, message.id) == (
+        delivery.channel,
+        delivery.id,
+    )

@@ -1,0 +1,142 @@
+"""The thread that ends the process when handlers won't: on a signal, or past a time-out."""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from time import monotonic
+from typing import NoReturn
+
+from ..log import Lines, about, logger
+from ..message import Delivery, Failure
+from . import policy, stacks
+from .bell import Bell
+from .lease import Leases
+from .pauses import Pauses
+from .workers import Workers
+
+TICK = 0.1
+EXIT_CRASHED = 70
+EXIT_TIMEOUT = 75
+EXIT_DELAY = 1.0  # Before an abandoned message may run again; this process is gone by then.
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+class Watchdog:
+    def __init__(
+        self,
+        leases: Leases,
+        workers: Workers,
+        pauses: Pauses,
+        grace: float,
+        on_stop: Callable[[], None],
+        on_pause: Callable[[], None],
+        on_tick: Callable[[], None],
+    ) -> None:
+        self.bell = Bell()
+        self.stopped = False
+        self.exit_code = 0
+        self.deadline: float | None = None  # Set once the consumer is stopping.
+        self._leases, self._workers, self._pauses, self._grace = leases, workers, pauses, grace
+        self._on_stop, self._on_pause, self._on_tick = on_stop, on_pause, on_tick
+        self._stuck: dict[Delivery, str] = {}  # With the stack.
+
+    @contextlib.contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """Have signals written to our bell: Python's handlers wait while main is inside C code."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        handlers = {number: signal.signal(number, lambda *_: None) for number in STOP_SIGNALS}
+        wakeup = signal.set_wakeup_fd(self.bell.writer.fileno(), warn_on_full_buffer=False)
+
+        def restore() -> None:
+            if handlers:
+                signal.set_wakeup_fd(wakeup)
+            while handlers:
+                signal.signal(*handlers.popitem())
+
+        # A signal to a receiver's forked child must stop that child, and not us.
+        os.register_at_fork(after_in_child=restore)
+        try:
+            yield
+        finally:
+            restore()
+
+    def stop(self, exit_code: int = 0) -> None:
+        self.exit_code = self.exit_code or exit_code
+        if self.deadline is None:
+            self.deadline = monotonic() + self._grace
+            self._workers.closed = True
+            self._on_stop()
+
+    def run(self) -> None:
+        pauses, signalled, abandoning = self._pauses.count(), False, False
+        while not self.stopped:
+            for number in self.bell.wait(TICK):
+                if number in STOP_SIGNALS:
+                    if signalled:
+                        exit_now(128 + number)
+                    signalled = True
+                    logger.info("Stopping. A second signal exits at once.")
+                    self.stop()
+            if (count := self._pauses.count()) != pauses:
+                pauses = count
+                self._on_pause()
+            running = self._workers.running()
+            for delivery, started in running:
+                self._check_time(delivery, started)
+            hopeless = all(delivery in self._stuck for delivery, _ in running)
+            late = self.deadline is not None and monotonic() > self.deadline
+            if running and (hopeless or late) and not abandoning:
+                abandoning = True  # On another thread, so that we still hear a second signal.
+                threading.Thread(target=self._abandon, name="pubsub-exit", daemon=True).start()
+            self._on_tick()
+
+    def _check_time(self, delivery: Delivery, started: float) -> None:
+        limit = self._leases.lanes[delivery.channel].channel.handler_timeout
+        if limit is None or monotonic() - started < limit or delivery in self._stuck:
+            return
+        if monotonic() - started - self._pauses.since(started) >= limit:
+            self._stuck[delivery] = stack = stacks.find(delivery, self._workers.event_loop.loop)
+            logger.error(
+                "Message %r on %s has run past its HANDLER_TIMEOUT of %g s, so the consumer "
+                "stops. It is here:%s",
+                *(delivery.id, delivery.channel, limit, Lines(stack)),
+                extra=about(delivery.channel, delivery.id, delivery.attempts + 1),
+            )
+            self.stop(EXIT_TIMEOUT)
+
+    def _abandon(self) -> None:
+        """Settle what is still running and exit, since nothing else can stop a thread."""
+        try:
+            for delivery, _ in self._workers.running():
+                lane = self._leases.lanes[delivery.channel]
+                lane.undone.append((delivery, self._verdict(delivery)))
+            self._leases.leave()
+        finally:
+            exit_now(self.exit_code)
+
+    def _verdict(self, delivery: Delivery) -> Failure:
+        channel, report = self._leases.lanes[delivery.channel].channel, delivery.report
+        if (stack := self._stuck.get(delivery)) is None:
+            text = "Message %r on %s did not finish within the grace period, and will run again."
+            logger.warning(text, delivery.id, channel.name, extra=about(channel.name, delivery.id))
+            return Failure(delivery.attempts, EXIT_DELAY, report)
+        error = policy.HandlerTimeout(f"ran past HANDLER_TIMEOUT ({channel.handler_timeout:g} s)")
+        message = delivery.message(delivery.body)
+        failure = policy.judge(
+            channel, message, [policy.Error(None, error)], report.succeeded, stack
+        )
+        if failure.delay is not None:
+            failure.delay = max(failure.delay, EXIT_DELAY)
+        return failure
+
+
+def exit_now(code: int) -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(code)

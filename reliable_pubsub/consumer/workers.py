@@ -1,0 +1,196 @@
+"""Runs fetched messages: on the caller's thread, on a pool of threads, or as coroutines."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from time import monotonic
+
+from asgiref.sync import sync_to_async
+
+from ..db import health
+from ..message import Delivery, Failure
+from .dispatch import Handler, Watcher
+from .event_loop import EventLoop
+from .lane import PREFETCH, Lane
+from .lease import Leases
+from .policy import Postponed
+
+REST = 1.0  # Seconds for which a channel waits when its receivers can't work.
+
+
+class Slot:
+    """One of the places in which a message can run."""
+
+    __slots__ = ("running",)
+
+    def __init__(self) -> None:
+        self.running: tuple[Delivery, float] | None = None  # With the time it started.
+
+
+class Workers:
+    """Each slot takes from `waiting` until that is empty, and then calls `on_free`."""
+
+    def __init__(
+        self,
+        leases: Leases,
+        group: str,
+        concurrency: int,
+        watchers: Sequence[Watcher],
+        on_free: Callable[[], None],
+        on_crash: Callable[[], None],
+    ) -> None:
+        self.concurrency = concurrency
+        self.waiting: deque[Delivery] = deque()
+        self.suspects: deque[Delivery] = deque()
+        self.slots: set[Slot] = set()
+        self.closed = False
+        self.filled_at = 0.0
+        self.event_loop = EventLoop()
+        self._leases = leases
+        self._routes = {
+            name: (lane, Handler(lane, group, self.event_loop.wait, watchers))
+            for name, lane in leases.lanes.items()
+        }
+        self._on_free, self._on_crash = on_free, on_crash
+        self._threads = ThreadPoolExecutor(concurrency, "pubsub-worker")
+        self._flusher = ThreadPoolExecutor(1, "pubsub-flush")
+        self._flushing: asyncio.Future[None] | None = None
+        self._refreshing: asyncio.Future[None] | None = None
+        self._refresh_due = 0.0
+
+    def add(self, deliveries: list[Delivery]) -> None:
+        self.filled_at = monotonic()
+        # Running alone is dear when many could run, so there it takes a second crash.
+        enough = min(self.concurrency, 2)
+        for each in deliveries:
+            suspect = each.extras and (
+                each.extra("killer") or int(each.extra("crashes", "0")) >= enough
+            )
+            (self.suspects if suspect else self.waiting).append(each)
+
+    def running(self) -> list[tuple[Delivery, float]]:
+        return [job for slot in list(self.slots) if (job := slot.running)]
+
+    def give_back(self) -> None:
+        """Return all that has not started."""
+        for queue in (self.waiting, self.suspects):
+            while delivery := _pop(queue):
+                lane = self._routes[delivery.channel][0]
+                lane.undone.append((delivery, None))
+                lane.pace = max(lane.pace, 2 * PREFETCH * self.concurrency)
+
+    def start(self) -> None:
+        """Put the free slots to work. With a concurrency of one, return when that is done."""
+        while len(self.slots) < self.concurrency and (delivery := _pop(self.waiting)):
+            self.slots.add(slot := Slot())
+            if self.concurrency == 1:
+                self._drain(slot, delivery, self.waiting)
+            elif self._routes[delivery.channel][1].suits_coroutines:
+                self.event_loop.start(self._adrain(slot, delivery))
+            else:
+                self._threads.submit(self._drain, slot, delivery, self.waiting)
+
+    def run_alone(self, delivery: Delivery) -> None:
+        """Run a message that may have killed a process, so that a new crash has one cause."""
+        self._leases.mark(delivery)
+        self.slots.add(slot := Slot())
+        self._drain(slot, delivery, deque())
+        self._leases.sync()
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False)
+        self._flusher.shutdown(wait=False)
+        self.event_loop.close()
+
+    def _drain(self, slot: Slot, delivery: Delivery, queue: deque[Delivery]) -> None:
+        """The hot path. It reads the clock once for each message."""
+        leases, routes, pooled = self._leases, self._routes, self.concurrency > 1
+        try:
+            health.refresh()
+            now = monotonic()
+            while True:
+                lane, handler = routes[delivery.channel]
+                if now > leases.flush_due:
+                    leases.flush()
+                    health.refresh()
+                    now = monotonic()
+                if delivery.lost or self.closed or now > lane.safe_until:
+                    lane.undone.append((delivery, None))
+                else:
+                    started = now
+                    slot.running = (delivery, started)
+                    failure = handler.handle(delivery)
+                    slot.running = None
+                    now = monotonic()
+                    lane.spent += now - started
+                    if failure is None:
+                        lane.done.append(delivery)
+                    else:
+                        _record(lane, delivery, failure)
+                try:
+                    delivery = queue.popleft()
+                except IndexError:
+                    return
+                if pooled and routes[delivery.channel][1].suits_coroutines:
+                    return queue.appendleft(delivery)
+        except BaseException:
+            self._on_crash()
+        finally:
+            self.slots.discard(slot)
+            if pooled:
+                self._on_free()
+
+    async def _adrain(self, slot: Slot, delivery: Delivery | None) -> None:
+        try:
+            while delivery:
+                lane, handler = self._routes[delivery.channel]
+                if not handler.suits_coroutines:
+                    return self.waiting.appendleft(delivery)
+                if monotonic() > self._leases.flush_due:
+                    await self._aflush()
+                self._refresh_orm_thread()
+                started = monotonic()
+                if delivery.lost or self.closed or started > lane.safe_until:
+                    lane.undone.append((delivery, None))
+                else:
+                    slot.running = (delivery, started)
+                    failure = await handler.ahandle(delivery, self._threads)
+                    slot.running = None
+                    lane.spent += monotonic() - started
+                    _record(lane, delivery, failure)
+                delivery = _pop(self.waiting)
+        except BaseException:
+            self._on_crash()
+        finally:
+            self.slots.discard(slot)
+            self._on_free()
+
+    async def _aflush(self) -> None:
+        """Share one flush among all the coroutines that are about to start a message."""
+        if self._flushing is None or self._flushing.done():
+            loop = asyncio.get_running_loop()
+            self._flushing = loop.run_in_executor(self._flusher, self._leases.flush)
+        await asyncio.shield(self._flushing)
+
+    def _refresh_orm_thread(self) -> None:
+        # Not awaited, as that thread may be busy.
+        if monotonic() > self._refresh_due and (not self._refreshing or self._refreshing.done()):
+            self._refresh_due = monotonic() + health.REFRESH_INTERVAL
+            self._refreshing = asyncio.ensure_future(sync_to_async(health.refresh)())
+
+
+def _record(lane: Lane, delivery: Delivery, failure: Failure | None) -> None:
+    if failure is None:
+        lane.done.append(delivery)
+        return
+    if isinstance(failure, Postponed):
+        lane.resting_until, lane.safe_until = monotonic() + REST, 0
+    lane.undone.append((delivery, failure))
+
+
+def _pop(queue: deque[Delivery]) -> Delivery | None:
+    try:
+        return queue.popleft()
+    except IndexError:
+        return None

@@ -1,0 +1,1 @@
+"""Everything that speaks to the database. Importable before the models are loaded."""

@@ -1,0 +1,72 @@
+"""The errors that callers catch, and those that receivers raise."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+LONGEST_DURATION = timedelta(days=3650).total_seconds()
+
+
+class PublishError(Exception):
+    """A message was refused. Of a `publish_many()`, the first `accepted` items were not."""
+
+    accepted = 0
+
+
+class InvalidMessage(PublishError, ValueError):
+    """The message or its channel is wrong, so trying again won't help."""
+
+
+class BacklogFull(PublishError):
+    """The channel is at MAX_BACKLOG. `group` is furthest behind; None if there is no group."""
+
+    group: str | None = None
+
+
+class PublishUncertain(PublishError):
+    """
+    The messages with these `ids` may have been stored.
+
+    Publishing them again with the same ids within two minutes makes no duplicates.
+    """
+
+    ids: Sequence[str] = ()
+
+    @property
+    def id(self) -> str:
+        return self.ids[0]
+
+
+class Reject(Exception):
+    """Raised by a receiver to make the message a dead letter now."""
+
+    def __init__(self, reason: object = "") -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class Retry(Exception):
+    """Raised by a receiver to run again after a delay of its choice. It counts as an attempt."""
+
+    def __init__(self, after: float | timedelta | None = None) -> None:
+        self.after = after.total_seconds() if isinstance(after, timedelta) else after
+        if self.after is not None and not 0 <= self.after <= LONGEST_DURATION:
+            raise ValueError(f"Retry(after=...) must be from 0 to ten years, not {after!r}.")
+        super().__init__(self.after)
+
+
+class OperationError(Exception):
+    """An operator asked for something that can't be done."""
+
+
+class BrokerError(Exception):
+    """Redis did not do what we asked. If `uncertain`, it may have all the same."""
+
+    uncertain = False
+
+
+class Unavailable(BrokerError):
+    """Redis can't be reached, or can't serve just now."""
+
+
+class Refused(BrokerError):
+    """Redis answered with an error that trying again at once won't cure."""

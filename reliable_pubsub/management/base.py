@@ -1,0 +1,75 @@
+"""What the commands share: errors as sentences, logging to the terminal, argument types."""
+
+import argparse
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management.base import BaseCommand, CommandError
+from django.db import Error as DatabaseError
+
+from ..exceptions import LONGEST_DURATION, BrokerError, OperationError, PublishError
+from ..log import logger, printable
+
+UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+class PubSubCommand(BaseCommand):
+    def execute(self, *args: Any, **options: Any) -> Any:
+        with _logging(options.get("stderr"), options["verbosity"]), as_sentences():
+            return super().execute(*args, **options)
+
+    def say(self, text: str) -> None:
+        self.stdout.write(printable(text))
+        self.stdout.flush()
+
+
+@contextmanager
+def as_sentences() -> Iterator[None]:
+    try:
+        yield
+    except (BrokerError, OperationError, PublishError, ImproperlyConfigured) as error:
+        raise CommandError(
+            printable(str(error).rstrip(".") + "." * (str(error)[-1:] != "?"))
+        ) from error
+    except DatabaseError as error:
+        raise CommandError(printable(f"The database failed: {error}")) from error
+
+
+@contextmanager
+def _logging(stream: Any, verbosity: int) -> Iterator[None]:
+    """Show our log, unless the project's LOGGING has already decided where it goes."""
+    level = logger.level
+    if verbosity != 1 or not level:
+        logger.setLevel([logging.WARNING, logging.INFO, logging.DEBUG][min(verbosity, 2)])
+    handler = logging.StreamHandler(stream)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    if not logger.hasHandlers():
+        logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+def seconds(text: str) -> float:
+    """Read a duration such as 90, 1.5s, 15m, 12h, 30d or "2 weeks"."""
+    units = r"s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?"
+    match = re.fullmatch(rf"(\d+\.?\d*|\.\d+) *({units})?", text.strip().lower())
+    value = float(match[1]) * UNITS[(match[2] or "s")[0]] if match else None
+    if value is None or value > LONGEST_DURATION:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 90s, 15m, 12h or 30d")
+    return value
+
+
+def whole_number(least: int, most: int) -> Any:
+    def read(text: str) -> int:
+        if not text.strip().isdecimal() or not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number from {least} to {most:,}")
+        return int(text)
+
+    return read

@@ -1,0 +1,18 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from ..base import PubSubCommand
+from ..pubsub import dead, groups, messages, monitoring, upkeep
+
+
+class Command(PubSubCommand):
+    help = "Inspects and manages channels, groups and dead letters."
+    requires_system_checks = ["reliable_pubsub"]
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        subcommands = parser.add_subparsers(required=True, metavar="subcommand")
+        for module in (monitoring, dead, groups, messages, upkeep):
+            module.register(subcommands)
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        options["action"](self, options)

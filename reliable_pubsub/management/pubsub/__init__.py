@@ -1,0 +1,1 @@
+"""The subcommands of `manage.py pubsub`. Each module registers its own."""

@@ -1,0 +1,74 @@
+"""pubsub group add|remove|rewind"""
+
+import argparse
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from django.core.management.base import CommandError
+from django.utils import timezone
+
+from ...conf import get_config
+from ...operations import groups
+from ..base import PubSubCommand, seconds
+from .terminal import Options, agrees, confirm, progress, subcommand
+
+
+def register(parent: Any) -> None:
+    actions = parent.add_parser("group", help="Add, remove or rewind a group.")
+    actions = actions.add_subparsers(required=True, metavar="action")
+    for name, action in {"add": add_group, "remove": remove, "rewind": rewind}.items():
+        add = subcommand(actions, name, action, asks=action is not add_group)
+        add("channel")
+        add("group", nargs=None if action is remove else "?", help="Default: the GROUP setting.")
+        if action is add_group:
+            add("--start", choices=["oldest", "new"], help="Default: the channel's START.")
+        if action is rewind:
+            add("--since", type=_moment, help="A time, or a duration such as 15m. Default: all.")
+            add("--forget", action="store_true", help="Delete the messages' DB_LOG rows first.")
+
+
+def _moment(text: str) -> datetime:
+    try:
+        return datetime.now(UTC) - timedelta(seconds=seconds(text))
+    except argparse.ArgumentTypeError:
+        try:
+            when = datetime.fromisoformat(text.strip())
+        except ValueError:
+            advice = "a duration such as 15m, nor a time such as 2026-01-31T09:00"
+            raise argparse.ArgumentTypeError(f"{text!r} is neither {advice}") from None
+    return timezone.make_aware(when) if timezone.is_naive(when) else when
+
+
+def add_group(command: PubSubCommand, options: Options) -> None:
+    """Register a group, so that messages wait for its first consumer."""
+    channel = get_config().channel(options["channel"])
+    if not (name := options["group"] or get_config().group):
+        raise CommandError("Name the group, or set RELIABLE_PUBSUB['GROUP'].")
+    added = groups.add(channel, name, options["start"])
+    command.say(f"Group {name} {'is added to' if added else 'was already on'} {channel.name}.")
+
+
+def remove(command: PubSubCommand, options: Options) -> None:
+    """Remove a group, with all that it has not finished."""
+    channel = get_config().channel(options["channel"])
+    group = groups.find(channel, options["group"])
+    unfinished = group.backlog + group.in_flight + group.retrying + group.dead
+    confirm(command, options, f"Remove {group.name} and its {unfinished:,} unfinished messages?")
+    count = progress(command, groups.remove(channel, group.name))
+    command.say(f"Removed {group.name} from {channel.name}, with {count:,} unfinished messages.")
+
+
+def rewind(command: PubSubCommand, options: Options) -> None:
+    """Hand a group the finished messages that are still kept, again."""
+    channel = get_config().channel(options["channel"])
+    group = groups.find(channel, options["group"])
+    forget = channel.db_log and options["forget"]
+    if channel.db_log and not forget:
+        command.say(
+            "This channel has DB_LOG: logged messages will be skipped, unless you --forget them."
+        )
+        forget = not options["noinput"] and agrees(command, "Forget them, so that they run again?")
+    elif forget:
+        confirm(command, options, "Delete these messages' log rows, so that they run again?")
+    count = progress(command, groups.rewind(channel, group.name, options["since"], forget))
+    command.say(f"Rewound {group.name} on {channel.name} by {count:,} messages.")

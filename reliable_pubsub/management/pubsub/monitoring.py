@@ -1,0 +1,72 @@
+"""pubsub status, pubsub health"""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from django.core.management.base import CommandError
+
+from ...log import printable
+from ...operations import health
+from ...operations.status import Status, status
+from ..base import PubSubCommand, seconds
+from .terminal import Options, age, subcommand, table
+
+HEADER = ("CHANNEL", "GROUP", "BACKLOG", "OLDEST", "IN FLIGHT", "RETRYING", "DEAD", "CONSUMERS")
+
+
+def register(parent: Any) -> None:
+    add = subcommand(parent, "status", show_status)
+    add("channels", nargs="*", metavar="channel")
+    add("--json", action="store_true")
+
+    add = subcommand(parent, "health", check_health)
+    add("channels", nargs="*", metavar="channel")
+    add(
+        "--max-age",
+        type=seconds,
+        default=health.MAX_AGE,
+        help="Of backlog and outbox. Default: 5m.",
+    )
+
+
+def show_status(command: PubSubCommand, options: Options) -> None:
+    """Show the counts of each channel and group."""
+    rows = status(*options["channels"])
+    if options["json"]:
+        command.stdout.write(json.dumps(msgspec.to_builtins(rows), indent=2))
+        return
+    table(command, HEADER, map(_cells, rows))
+    for note in dict.fromkeys(note for row in rows for note in _notes(row)):
+        command.say(note)
+
+
+def _cells(row: Status) -> tuple[Any, ...]:
+    counts = (row.in_flight, row.retrying, row.dead, len(row.consumers))
+    return row.channel, row.group or "-", row.backlog, age(row.oldest_age), *counts
+
+
+def _notes(row: Status) -> Iterator[str]:
+    where = f"{row.channel} ({row.group})"
+    if row.consumers:
+        yield f"{where}: consumers {', '.join(row.consumers)}"
+    if row.blocked_keys:
+        keys = ", ".join(f"{each.key!r} ({each.parked:,} behind it)" for each in row.blocked)
+        yield f"{where}: {row.blocked_keys:,} keys blocked by a failing message: {keys}"
+    for option, values in row.disagreements.items():
+        listed = ", ".join(f"{name} has {value!r}" for name, value in values.items())
+        yield f"{where}: consumers disagree on {option}: {listed}"
+    if row.outbox:
+        unknown = "" if row.configured else "; the channel is not in the settings"
+        oldest = age(row.outbox_age)
+        yield f"{row.channel}: {row.outbox:,} in the outbox, the oldest {oldest}{unknown}"
+    if row.dropped:
+        yield f"{row.channel}: {row.dropped:,} live messages dropped"
+
+
+def check_health(command: PubSubCommand, options: Options) -> None:
+    """Exit non-zero, with the reasons, if something needs attention."""
+    if problems := health.problems(*options["channels"], max_age=options["max_age"]):
+        raise CommandError("\n".join(map(printable, problems)))
+    command.say("Healthy.")

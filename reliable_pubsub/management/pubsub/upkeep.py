@@ -1,0 +1,61 @@
+"""pubsub relay, pubsub prune"""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from django.core.management.base import CommandError
+from django.db import Error as DatabaseError
+
+from ...consumer.background import relay_until
+from ...db import outbox
+from ...log import printable
+from ...operations.prune import prune
+from ...relay import relay_all
+from ..base import PubSubCommand, seconds
+from .terminal import Options, confirm, progress, subcommand
+
+
+def register(parent: Any) -> None:
+    add = subcommand(parent, "relay", relay)
+    add("--burst", "--once", action="store_true", help="Send what is waiting, and exit.")
+
+    add = subcommand(parent, "prune", prune_log, asks=True)
+    add("--older-than", type=seconds, required=True, help="A duration such as 12h or 30d.")
+
+
+def relay(command: PubSubCommand, options: Options) -> None:
+    """Send waiting outbox rows, until stopped. For a service that runs no consumer."""
+    with contextlib.suppress(DatabaseError):  # If the database is down, we wait for it.
+        if not outbox.table.exists():
+            raise CommandError("The outbox has no table yet: run `manage.py migrate`.")
+    if options["burst"]:
+        sent, errors = relay_all()
+        command.say(f"Sent {sum(sent.values()):,}.")
+        if errors:
+            raise CommandError(printable(f"Rows are still waiting: {errors[0]}"))
+        return
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, signal.default_int_handler)
+    command.say("Ready, relaying the outbox.")
+    with contextlib.suppress(KeyboardInterrupt):  # Stopping half way is as safe as a crash.
+        relay_until(stop)
+
+
+def prune_log(command: PubSubCommand, options: Options) -> None:
+    """Delete old DB_LOG rows, except those whose message could still be delivered."""
+    older_than, kept = timedelta(seconds=options["older_than"]), 0
+
+    def deleted() -> Iterator[int]:
+        nonlocal kept
+        for gone, needed in prune(older_than):
+            kept += needed
+            yield gone
+
+    confirm(command, options, f"Delete the log's rows older than {older_than} for good?")
+    total = progress(command, deleted())
+    command.say(f"Deleted {total:,} rows; kept {kept:,} whose message could still be delivered.")

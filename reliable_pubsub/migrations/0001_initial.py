@@ -1,0 +1,84 @@
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    dependencies = []
+
+    operations = [
+        migrations.CreateModel(
+            name="Dashboard",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "dashboard",
+                "permissions": [
+                    ("view_dashboard", "Can view channels and dead letters"),
+                    ("manage_dead_letters", "Can replay and discard dead letters"),
+                ],
+                "managed": False,
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="OutboxMessage",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("channel", models.CharField(max_length=200)),
+                ("message_id", models.CharField(max_length=255)),
+                ("body", models.BinaryField()),
+                ("created_at", models.DateTimeField()),
+                ("channel_digest", models.CharField(editable=False, max_length=32)),
+                ("generated", models.BooleanField(editable=False)),
+                ("extras", models.TextField(editable=False)),
+                ("size", models.PositiveIntegerField(editable=False)),
+            ],
+            options={
+                "indexes": [
+                    models.Index(fields=["channel_digest", "id"], name="pubsub_outbox_order"),
+                    models.Index(fields=["message_id"], name="pubsub_outbox_id"),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="ProcessedMessage",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("channel", models.CharField(max_length=200)),
+                ("group", models.CharField(max_length=100)),
+                ("message_id", models.CharField(max_length=255)),
+                ("published_at", models.DateTimeField()),
+                ("processed_at", models.DateTimeField()),
+                ("attempt", models.PositiveIntegerField()),
+                ("payload", models.JSONField(blank=True, null=True)),
+                ("digest", models.CharField(default="", editable=False, max_length=32)),
+                ("admitted_at", models.BigIntegerField(editable=False, null=True)),
+                ("latest", models.BooleanField(editable=False, null=True)),
+            ],
+            options={
+                "indexes": [models.Index(fields=["message_id"], name="pubsub_processed_id")],
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("digest", "latest"), name="pubsub_processed_once"
+                    )
+                ],
+            },
+        ),
+    ]

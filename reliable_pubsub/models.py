@@ -1,0 +1,86 @@
+from typing import Any, TypeVar
+
+from django.db import models
+
+from .conf import get_config
+from .identity import MAX_ID_LENGTH
+
+M = TypeVar("M", bound=models.Model)
+
+
+class Manager(models.Manager[M]):
+    """Uses the DATABASE setting, if there is one, and otherwise leaves the choice to routers."""
+
+    def get_queryset(self) -> models.QuerySet[M]:
+        rows = super().get_queryset()
+        return rows.using(self._db or get_config().database)
+
+
+class ProcessedMessage(models.Model):
+    """A message whose receivers' transaction committed, on a channel with DB_LOG."""
+
+    channel = models.CharField(max_length=200)
+    group = models.CharField(max_length=100)
+    message_id = models.CharField(max_length=MAX_ID_LENGTH)
+    published_at = models.DateTimeField()
+    processed_at = models.DateTimeField()
+    attempt = models.PositiveIntegerField()
+    payload = models.JSONField(null=True, blank=True)
+
+    # A hash of channel, group and id, since some databases ignore case and trailing spaces.
+    digest = models.CharField(max_length=32, default="", editable=False)
+    admitted_at = models.BigIntegerField(null=True, editable=False)  # Redis's clock, in ms.
+    # An id may come again after DEDUP_TTL. Its latest use is True; NULLs never conflict.
+    latest = models.BooleanField(null=True, editable=False)
+
+    objects: Any = Manager()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["digest", "latest"], name="pubsub_processed_once")
+        ]
+        indexes = [models.Index(fields=["message_id"], name="pubsub_processed_id")]
+
+    def __str__(self) -> str:
+        return f"{self.message_id} on {self.channel}"
+
+
+class OutboxMessage(models.Model):
+    """A message that was published in a transaction and is not yet known to be in Redis."""
+
+    channel = models.CharField(max_length=200)
+    message_id = models.CharField(max_length=MAX_ID_LENGTH)
+    body = models.BinaryField()
+    created_at = models.DateTimeField()
+
+    channel_digest = models.CharField(max_length=32, editable=False)
+    generated = models.BooleanField(editable=False)
+    extras = models.TextField(editable=False)  # The stream entry's optional fields, as JSON.
+    size = models.PositiveIntegerField(editable=False)
+
+    objects: Any = Manager()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["channel_digest", "id"], name="pubsub_outbox_order"),
+            models.Index(fields=["message_id"], name="pubsub_outbox_id"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.message_id} on {self.channel}"
+
+
+class Dashboard(models.Model):
+    """Has no table. It gives the admin a page for Redis's state, and holds its permissions."""
+
+    class Meta:
+        managed = False
+        verbose_name_plural = "dashboard"
+        default_permissions = ()
+        permissions = [
+            ("view_dashboard", "Can view channels and dead letters"),
+            ("manage_dead_letters", "Can replay and discard dead letters"),
+        ]
+
+    def __str__(self) -> str:
+        return "Dashboard"

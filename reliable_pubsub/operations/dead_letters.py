@@ -1,0 +1,64 @@
+"""Finds, replays and discards a group's dead letters."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from datetime import datetime
+
+from ..broker import dead
+from ..conf import Channel
+from ..exceptions import OperationError
+from ..message import Delivery, moment
+
+Batches = Iterable[list[Delivery]]
+
+
+class DeadLetters:
+    """Lists give each letter without its body and headers; read() gives one whole."""
+
+    def __init__(self, channel: Channel, group: str) -> None:
+        self.channel, self.group = channel, group
+
+    def page(self, start: int, stop: int) -> list[Delivery]:
+        return dead.page(self.channel, self.group, start, stop)
+
+    def read(self, position: int) -> Delivery | None:
+        return dead.read(self.channel, self.group, position)
+
+    def all(self) -> Iterator[list[Delivery]]:
+        return dead.batches(self.channel, self.group)
+
+    def search(self, text: str) -> Iterator[list[Delivery]]:
+        """Yield batches of the letters whose id, error or receiver contains the text."""
+        text = text.casefold()
+
+        def matches(letter: Delivery) -> bool:
+            report = letter.report
+            return any(
+                text in part.casefold() for part in (letter.id, report.error, report.receiver)
+            )
+
+        return self._filter(matches)
+
+    def with_ids(self, ids: Collection[str]) -> list[list[Delivery]]:
+        wanted = set(ids)
+        batches = list(self._filter(lambda letter: letter.id in wanted))
+        if missing := wanted - {letter.id for batch in batches for letter in batch}:
+            raise OperationError(
+                f"{min(missing)!r} is no dead letter of {self.group!r} on {self.channel.name!r}."
+            )
+        return batches
+
+    def replay(self, batches: Batches) -> Iterator[int]:
+        """Yield how many of each batch went back to the group."""
+        for batch in batches:
+            yield dead.replay(self.channel, self.group, [letter.position for letter in batch])
+
+    def discard(self, batches: Batches) -> Iterator[int]:
+        for batch in batches:
+            yield dead.discard(self.channel, self.group, [letter.position for letter in batch])
+
+    def _filter(self, keep: Callable[[Delivery], bool]) -> Iterator[list[Delivery]]:
+        return filter(None, ([each for each in batch if keep(each)] for batch in self.all()))
+
+
+def died_at(letter: Delivery) -> datetime:
+    return moment(int(letter.extra("failed")))

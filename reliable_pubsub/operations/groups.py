@@ -1,0 +1,54 @@
+"""Adds, removes and rewinds groups."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from ..broker import groups, inspection
+from ..broker.inspection import GroupState
+from ..broker.scripts import milliseconds
+from ..conf import Channel, get_config, values
+from ..db import processed
+from ..exceptions import OperationError
+
+
+def find(channel: Channel, name: str | None) -> GroupState:
+    """Return the named group; with no name, the GROUP setting's, or else the only one."""
+    [state] = inspection.states([channel])
+    known = {group.name: group for group in state.groups}
+    name = name or get_config().group or (next(iter(known)) if len(known) == 1 else None)
+    if name is None:
+        raise OperationError(
+            f"Name a group of {channel.name!r}: {', '.join(known) or 'it has none'}."
+        )
+    if name not in known:
+        advice = values.nearest(name, known)
+        raise OperationError(f"Channel {channel.name!r} has no group {name!r}. {advice}")
+    return known[name]
+
+
+def add(channel: Channel, name: str, start: str | None = None) -> bool:
+    """Register a group, so that messages wait for it. Return False if it was there."""
+    try:
+        values.group_name(name)
+    except ValueError as error:
+        raise OperationError(f"A group's name {error}") from None
+    return groups.add(channel, name, start or channel.start)
+
+
+def remove(channel: Channel, name: str) -> Iterator[int]:
+    """Remove a group, yielding how many unfinished messages each batch takes with it."""
+    gone = False
+    while not gone:
+        gone, count = groups.remove_batch(channel, name)
+        yield count
+
+
+def rewind(channel: Channel, name: str, since: datetime | None, forget: bool) -> Iterator[int]:
+    """Hand the group its finished messages again, yielding each batch's count."""
+    first, last = groups.span(channel, name, milliseconds(since.timestamp()) if since else 0)
+    for batch in inspection.read_range(channel, first, last):
+        if forget:
+            # Only finished ones: the row of a message that may come again must stay.
+            finished = groups.finished(channel, name, batch)
+            processed.forget(channel.name, name, finished, milliseconds(channel.dedup_ttl))
+        yield groups.rewind(channel, name, batch)

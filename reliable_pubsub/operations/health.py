@@ -1,0 +1,36 @@
+"""Names what needs an operator's attention."""
+
+from ..broker import upkeep
+from ..conf import get_config
+from ..exceptions import BrokerError
+from .status import Status, status
+
+MAX_AGE = 300.0
+
+
+def problems(*names: str, max_age: float = MAX_AGE) -> list[str]:
+    try:
+        rows = status(*names)
+        servers = upkeep.servers(get_config().select(*names))
+    except BrokerError as error:
+        return [f"Redis is unreachable or unusable: {error}."]
+    found = [
+        str(each) if isinstance(each, Exception) else each.eviction_problem for each in servers
+    ]
+    for row in rows:
+        where = row.channel + (f" ({row.group})" if row.group else "")
+        found += [f"{where}: {text}." for text in troubles(row, max_age)]
+    return [text for text in dict.fromkeys(found) if text]
+
+
+def troubles(row: Status, max_age: float = MAX_AGE) -> list[str]:
+    found = []
+    if (waiting := row.backlog + row.in_flight + row.retrying) and not row.consumers:
+        found.append(f"no consumer is alive, with {waiting:,} waiting")
+    if (row.oldest_age or 0) > max_age:
+        found.append(f"the oldest message of the backlog has waited {row.oldest_age:,.0f} s")
+    if row.outbox is None:
+        found.append("the outbox can't be read")
+    elif (row.outbox_age or 0) > max_age:
+        found.append(f"the oldest outbox row has waited {row.outbox_age:,.0f} s")
+    return found

@@ -1,0 +1,135 @@
+"""The state of each channel and group."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import msgspec
+from django.db import Error as DatabaseError
+from django.utils import timezone
+
+from ..broker import inspection
+from ..broker.inspection import BlockedKey, ChannelState, GroupState, Sample
+from ..conf import Channel, get_config
+from ..db import outbox
+from ..log import logger
+
+
+class Status(msgspec.Struct, kw_only=True):
+    """One channel and group. Ages are in seconds."""
+
+    channel: str
+    group: str | None  # None while the channel has no group.
+    backlog: int = 0
+    in_flight: int = 0
+    retrying: int = 0
+    dead: int = 0
+    oldest_age: float | None = None
+    finished: int = 0
+    consumers: list[str] = []
+    parked: int = 0
+    blocked_keys: int = 0
+    blocked: list[BlockedKey] = []
+    # For each option on which the channel's live consumers differ: consumer to value.
+    disagreements: dict[str, dict[str, Any]] = {}
+    # The rest belongs to the channel, and is the same in each of its rows.
+    published: int = 0
+    duplicates: int = 0
+    dropped: int = 0
+    outbox: int | None = 0  # None if the database can't be read.
+    outbox_age: float | None = None
+    configured: bool = True  # False if only the outbox knows the channel.
+
+
+class Minute(NamedTuple):
+    minute: int  # Since the epoch.
+    published: int
+    finished: int
+    unfinished: int  # At the minute's end.
+
+
+def status(*names: str) -> list[Status]:
+    channels = get_config().select(*names)
+    rows = [
+        _row(channel, state, group)
+        for channel, state in zip(channels, inspection.states(channels), strict=True)
+        for group in _groups(state)
+    ]
+    try:
+        waiting = outbox.waiting()
+    except DatabaseError as error:
+        logger.warning("The outbox can't be read: %s", error)
+        return [msgspec.structs.replace(row, outbox=None) for row in rows]
+    strays = [] if names else sorted(set(waiting) - set(get_config().channels))
+    rows += [Status(channel=name, group=None, configured=False) for name in strays]
+    for row in rows:
+        if found := waiting.get(row.channel):
+            row.outbox, row.outbox_age = found.rows, (timezone.now() - found.since).total_seconds()
+    return rows
+
+
+def _groups(state: ChannelState) -> Sequence[GroupState | None]:
+    return sorted(state.groups, key=lambda each: each.name) if state.groups else [None]
+
+
+def _row(channel: Channel, state: ChannelState, group: GroupState | None) -> Status:
+    counts = group or GroupState("", backlog=state.length, oldest_at=state.oldest_at)
+    oldest_at = counts.oldest_at
+    return Status(
+        channel=channel.name,
+        group=group.name if group else None,
+        backlog=counts.backlog,
+        in_flight=counts.in_flight,
+        retrying=counts.retrying,
+        dead=counts.dead,
+        oldest_age=None if oldest_at is None else max(state.now - oldest_at, 0) / 1000,
+        finished=counts.finished,
+        consumers=sorted(consumer.name for consumer in counts.consumers),
+        parked=counts.parked,
+        blocked_keys=counts.blocked_keys,
+        blocked=sorted(counts.blocked, key=lambda each: -each.parked),
+        disagreements=_disagreements(state, counts),
+        published=state.added,
+        duplicates=state.duplicates,
+        dropped=state.dropped,
+    )
+
+
+def _disagreements(state: ChannelState, group: GroupState) -> dict[str, dict[str, Any]]:
+    # Any group's consumers may admit, so those options must agree across groups too.
+    everyone = [consumer for each in state.groups for consumer in each.consumers]
+    admitting = [consumer for consumer in everyone if consumer.settings.get("PLAIN_PUBSUB")]
+    found = {}
+    for option in group.consumers[0].settings if group.consumers else ():
+        shared = admitting if option in ("ID", "DEDUP_TTL", "ORDERING_KEY") else []
+        values = {each.name: each.settings.get(option) for each in group.consumers + shared}
+        if len(set(map(repr, values.values()))) > 1:
+            found[option] = values
+    return found
+
+
+def last_hour(channels: Sequence[Channel]) -> dict[tuple[str, str | None], list[Minute]]:
+    """Return sixty minutes for each channel and group, the current one last."""
+    history = {}
+    pairs = zip(inspection.states(channels), inspection.samples(channels), strict=True)
+    for channel, (state, samples) in zip(channels, pairs, strict=True):
+        current = state.now // 60_000
+        finished = {group.name: group.finished for group in state.groups}
+        samples.append(Sample(current + 1, state.added, finished))
+        # Counters stand still until the next sample, so that one tells how a minute began.
+        starts = [
+            next(sample for sample in samples if sample.minute >= minute)
+            for minute in range(current - 59, current + 2)
+        ]
+        for group in finished or [None]:
+            history[channel.name, group] = [
+                _minute(current - 59 + index, start, end, group)
+                for index, (start, end) in enumerate(pairwise(starts))
+            ]
+    return history
+
+
+def _minute(minute: int, start: Sample, end: Sample, group: str | None) -> Minute:
+    finished = end.finished.get(group or "", 0)
+    done = max(finished - start.finished.get(group or "", 0), 0)
+    return Minute(minute, end.added - start.added, done, end.added - finished)

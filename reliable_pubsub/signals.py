@@ -1,0 +1,98 @@
+"""The signal that delivers messages, and the signals that observe. The sender is a channel."""
+
+import functools
+import inspect
+from collections import Counter
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from asgiref.sync import async_to_sync
+from django.dispatch import Signal
+from django.utils.inspect import func_accepts_kwargs
+
+from .log import about, logger
+
+__all__ = ["message_dead", "message_failed", "message_received", "messages_recovered"]
+
+
+class Receiver(NamedTuple):
+    name: str  # The same in every process, so that a retry can skip those that succeeded.
+    function: Callable[..., Any]
+    is_async: bool
+
+
+class ChannelSignal(Signal):
+    """A signal that matches channel names by equality, and keeps its receivers alive."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Django compares senders by identity, so each name needs one lasting object.
+        self.senders: dict[str, str] = {}
+        self._by_channel: dict[str, list[Receiver]] = {}
+
+    def _sender(self, sender: Any) -> Any:
+        return self.senders.setdefault(sender, sender) if isinstance(sender, str) else sender
+
+    def connect(
+        self,
+        receiver: Callable[..., Any],
+        sender: object | None = None,
+        weak: bool = True,
+        dispatch_uid: Hashable | None = None,
+    ) -> None:
+        if sender is not None and not isinstance(sender, str):
+            raise TypeError(f"The sender must be one channel's name, not {sender!r}.")
+        if not func_accepts_kwargs(receiver):
+            raise ValueError("Signal receivers must accept keyword arguments (**kwargs).")
+        if inspect.isgeneratorfunction(receiver) or inspect.isasyncgenfunction(receiver):
+            raise TypeError(f"{_name(receiver)} is a generator, so calling it would run nothing.")
+        super().connect(receiver, self._sender(sender), weak=False, dispatch_uid=dispatch_uid)
+        self._by_channel = {}
+
+    def disconnect(
+        self,
+        receiver: Callable[..., Any] | None = None,
+        sender: object | None = None,
+        dispatch_uid: Hashable | None = None,
+    ) -> bool:
+        found = super().disconnect(receiver, self._sender(sender), dispatch_uid)
+        self._by_channel = {}
+        return found
+
+    def _live_receivers(self, sender: Any) -> Any:
+        return super()._live_receivers(self._sender(sender))
+
+    def receivers_of(self, channel: str) -> list[Receiver]:
+        known = self._by_channel
+        if channel not in known:
+            found, seen = [], Counter[str]()
+            for is_async, functions in enumerate(self._live_receivers(channel)):
+                for function in functions:
+                    name = _name(function)
+                    seen[name] += 1
+                    name += f"#{seen[name]}" if seen[name] > 1 else ""
+                    found.append(Receiver(name, function, bool(is_async)))
+            known[channel] = found
+        return known[channel]
+
+    def notify(self, channel: str, **details: Any) -> None:
+        """Call observers and log their errors. Unlike send_robust(), this takes a partial."""
+        for name, function, is_async in self.receivers_of(channel):
+            call = async_to_sync(function) if is_async else function
+            try:
+                call(signal=self, sender=channel, **details)
+            except (Exception, SystemExit):
+                logger.exception("The observer %s failed.", name, extra=about(channel))
+
+
+def _name(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    named = function if hasattr(function, "__qualname__") else type(function)
+    return f"{named.__module__}.{named.__qualname__}"
+
+
+message_received = ChannelSignal()  # message
+message_failed = ChannelSignal()  # message, exception, receiver
+message_dead = ChannelSignal()  # message, exception, receiver, reason
+messages_recovered = ChannelSignal()  # count, reason

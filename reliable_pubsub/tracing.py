@@ -1,0 +1,67 @@
+"""OpenTelemetry spans, made only if the project has set a tracer provider."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from .conf import get_config
+from .message import Entry, Message
+
+
+def enabled() -> bool:
+    # A project that traces has imported this already, so others pay one look-up.
+    if (trace := sys.modules.get("opentelemetry.trace")) is None:
+        return False
+    idle = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
+    return not isinstance(trace.get_tracer_provider(), idle)
+
+
+@contextmanager
+def sending(channel: str, entries: Sequence[Entry]) -> Iterator[Mapping[str, str]]:
+    """Open a producer span, and yield the headers that carry it on. `entries` fills meanwhile."""
+    from opentelemetry import propagate, trace
+
+    with _span("send", channel, {}, kind=trace.SpanKind.PRODUCER) as span:
+        headers: dict[str, str] = {}
+        propagate.inject(headers)
+        yield headers
+        if len(entries) == 1:
+            span.set_attribute("messaging.message.id", entries[0].id)
+        else:
+            span.set_attribute("messaging.batch.message_count", len(entries))
+
+
+@contextmanager
+def processing(message: Message, errors: Sequence[BaseException]) -> Iterator[None]:
+    """Open a consumer span under the publisher's. `errors` fills meanwhile."""
+    from opentelemetry import context, propagate, trace
+
+    attributes = {
+        "messaging.consumer.group.name": get_config().group,
+        "messaging.message.id": message.id,
+        "messaging.reliable_pubsub.attempt": message.attempt,
+    }
+    token = context.attach(propagate.extract(message.headers))
+    try:
+        with _span("process", message.channel, attributes, kind=trace.SpanKind.CONSUMER) as span:
+            yield
+            for error in errors:
+                span.record_exception(error)
+                span.set_attribute("error.type", type(error).__qualname__)
+                span.set_status(trace.StatusCode.ERROR)
+    finally:
+        context.detach(token)
+
+
+def _span(operation: str, channel: str, attributes: dict[str, Any], kind: Any) -> Any:
+    from opentelemetry import trace
+
+    attributes |= {
+        "messaging.system": "redis",
+        "messaging.operation.name": operation,
+        "messaging.operation.type": operation,
+        "messaging.destination.name": channel,
+    }
+    tracer = trace.get_tracer("reliable_pubsub")
+    return tracer.start_as_current_span(f"{operation} {channel}", kind=kind, attributes=attributes)

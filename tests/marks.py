@@ -1,0 +1,5 @@
+import pytest
+
+on_every_topology = pytest.mark.parametrize(
+    "redis", ["single", "sentinel", "cluster"], indirect=True
+)
