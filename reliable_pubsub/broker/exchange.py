@@ -39,6 +39,7 @@ class Request(msgspec.Struct, kw_only=True):
 
 class Reply(NamedTuple):
     deliveries: list[Delivery]
+    size: int  # Of their bodies.
     lost: list[int]  # Of `kept`, those that are no longer this consumer's.
     available: int
     retry_in: int | None
@@ -65,7 +66,7 @@ def parse(channel: str, raw: list[Any]) -> Reply:
         for index, fields in extras:
             texts = map(bytes.decode, fields)
             deliveries[index].extras = dict(zip(texts, texts, strict=True))
-    return Reply(deliveries, *rest)
+    return Reply(deliveries, sum(map(len, bodies)), *rest)
 
 
 def wake_name(channel: str) -> str:

@@ -21,7 +21,7 @@ class Heartbeat:
         renew_at = 0.0
         while not self.stopped:
             now = monotonic()
-            waiting = workers.waiting or workers.suspects
+            waiting = bool(workers.waiting or workers.suspects)  # Read before the outcomes.
             if waiting and (workers.closed or now > workers.filled_at + 2 * PREFETCH):
                 workers.give_back()  # Idle peers can start them sooner.
             unsent = [

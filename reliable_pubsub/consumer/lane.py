@@ -13,6 +13,7 @@ from ..message import Delivery, Failure
 T = TypeVar("T")
 
 PREFETCH = 0.05  # Seconds of work.
+PREFETCH_BYTES = 16 * 1024 * 1024
 MAX_BATCH = 512
 MAX_ORDERED_BATCH = 200  # Redis does several times the work for each.
 
@@ -46,6 +47,7 @@ class Lane:
 
         self.spent = 0.0
         self.pace = math.inf  # Seconds per message.
+        self._size = 1.0  # Bytes per message, in the last batch.
         self._settings = json.dumps(_shared_settings(channel))
 
     @property
@@ -63,7 +65,7 @@ class Lane:
 
     def prefetch(self, concurrency: int) -> int:
         """Return how many messages should wait here, besides those that are running."""
-        return int(min(MAX_BATCH, concurrency * PREFETCH / self.pace))
+        return int(min(MAX_BATCH, concurrency * PREFETCH / self.pace, PREFETCH_BYTES / self._size))
 
     def request(self, turn: int, lease: float, want: int, leaving: bool) -> exchange.Request:
         self._collect()
@@ -88,7 +90,9 @@ class Lane:
         self._done, self._failed, self.unsent = [], [], False
         for position in reply.lost:
             self.held.pop(position).lost = True
-        self.held.update({delivery.position: delivery for delivery in reply.deliveries})
+        if batch := reply.deliveries:
+            self.held.update({delivery.position: delivery for delivery in batch})
+            self._size = 1 + reply.size / len(batch)
         self.available = self.available or bool(reply.available)
         self.retry_at = math.inf if reply.retry_in is None else now + reply.retry_in / 1000
         self.peer_expired = bool(reply.peer_expired)
@@ -107,7 +111,7 @@ class Lane:
         if self.channel.plain_pubsub:
             self.unmarked += [each.id for each in done]
         for delivery, failure in _drain(self.undone):
-            if not delivery.lost:
+            if self.held.get(delivery.position) is delivery:
                 del self.held[delivery.position]
                 delivery.lost = True  # A handler that we gave up on may still finish.
                 if failure:

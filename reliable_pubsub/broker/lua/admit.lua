@@ -35,11 +35,12 @@ for index, id in ipairs(names) do
   local i = FIRST + (index - 1) * WIDTH
   local body, extras = ARGV[i + 1], ARGV[i + 3] ~= '' and cmsgpack.unpack(ARGV[i + 3]) or nil
   local name, parent = id, token == '' and string.match(id, '^(%x+)%.%d+$')
+  parent = parent and '\255' .. parent
   -- The stand-in for a missing content hash must not shut out the real message.
-  if extras and extras[1] == 'missing' then name, parent = '\255' .. id, id end
+  if extras and extras[1] == 'missing' then name, parent = '\254' .. id, '\254' .. id end
 
   if resent or known[name] or ARGV[i + 2] == '' or (expiries[index] and tonumber(expiries[index]) > now)
-      or (parent and token_known('\255' .. parent)) then
+      or (parent and token_known(parent)) then
     duplicates[#duplicates + 1] = index - 1
   elseif added - before >= room then
     break
