@@ -1,0 +1,8 @@
+from dataclasses import dataclass
+from decimal import Decimal
+
+
+@dataclass(frozen=True)
+class OrderPlaced:
+    order_id: int
+    total: Decimal

@@ -1,0 +1,61 @@
+"""Run with `manage.py test example_project`. No Redis is needed."""
+
+from contextlib import suppress
+from decimal import Decimal
+
+from django.db import transaction
+from django.test import TestCase
+
+from reliable_pubsub import InvalidMessage, Reject
+from reliable_pubsub.testing import capture_published, deliver
+
+from .events import OrderPlaced
+from .models import Invoice, Notification, Order
+from .orders import place_order
+
+
+class PlacingOrders(TestCase):
+    def test_an_order_is_announced(self):
+        with capture_published() as published:
+            order = place_order("Ada", Decimal("19.90"))
+        [message] = published
+        self.assertEqual((message.channel, message.id), ("orders", f"placed-{order.pk}"))
+        self.assertEqual(message.data, OrderPlaced(order.pk, Decimal("19.90")))
+
+    def test_an_order_that_is_rolled_back_is_not_announced(self):
+        with capture_published() as published, suppress(LookupError), transaction.atomic():
+            place_order("Ada", Decimal("19.90"))
+            raise LookupError("Out of stock")
+        self.assertEqual(list(published), [])
+
+
+class Invoicing(TestCase):
+    def test_a_placed_order_gets_an_invoice(self):
+        order = Order.objects.create(customer="Ada", total="19.90")
+        deliver("orders", {"order_id": order.pk, "total": "19.90"})
+        self.assertEqual(order.invoice_set.get().amount, Decimal("19.90"))
+
+    def test_an_unknown_order_is_rejected(self):
+        with self.assertRaisesMessage(Reject, "no order 404"):
+            deliver("orders", OrderPlaced(404, Decimal(1)))
+        self.assertFalse(Invoice.objects.exists())
+
+    def test_the_schema_refuses_an_order_without_a_total(self):
+        with self.assertRaisesMessage(InvalidMessage, "total"):
+            deliver("orders", {"order_id": 1})
+
+
+class Notifying(TestCase):
+    def test_each_status_of_an_order_is_a_message_of_its_own(self):
+        paid = deliver("order_notify", "orderId:1001,status:paid")
+        shipped = deliver("order_notify", "orderId:1001,status:shipped")
+        self.assertNotEqual(paid.id, shipped.id)
+        self.assertEqual(
+            [str(each) for each in Notification.objects.order_by("pk")],
+            ["Order 1001 is paid", "Order 1001 is shipped"],
+        )
+
+    def test_a_message_without_a_status_is_rejected(self):
+        with self.assertRaises(Reject):
+            deliver("order_notify", "orderId:1001")
+        self.assertFalse(Notification.objects.exists())
