@@ -21,7 +21,7 @@ _PACKAGES = (
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 or isinstance(value, int) else f"{value:#.3g}"
+    return f"{value:,.0f}" if abs(value) >= 100 or value == int(value) else f"{value:#.3g}"
 
 
 def section(result: Result) -> str:

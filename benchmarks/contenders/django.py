@@ -1,6 +1,7 @@
 """Django with no messaging: the yardstick for `DB_LOG` and, once idle, for memory."""
 
 import threading
+import uuid
 
 import django
 from django.conf import settings
@@ -30,13 +31,17 @@ class Transactions(Contender):
         from reliable_pubsub.models import ProcessedMessage
 
         for n in range(self.job.count):
+            now = timezone.now()
             with transaction.atomic():
                 ProcessedMessage.objects.create(
                     channel=CHANNEL,
                     group=GROUP,
                     message_id=str(n),
-                    published_at=timezone.now(),
+                    published_at=now,
+                    processed_at=now,
                     attempt=1,
+                    digest=uuid.uuid4().hex,
+                    latest=True,
                 )
                 record({"n": n})
         threading.Event().wait()
