@@ -7,7 +7,7 @@ COLUMNS = ("sent", "handled", "recovered", "skipped", "repeated", "lost")
 LEGEND = """\
 recovered  found by a recovery pass: on the backup list, in the outbox, or with the dead consumer
 skipped    second copies: those of step 5, a live one beside its backup, an outbox row sent twice
-repeated   handled twice; a kill can do that to the running message, unless the channel has DB_LOG"""
+repeated   handled twice; without DB_LOG, a kill can do that to the running message"""
 
 
 @dataclass
