@@ -1,0 +1,41 @@
+"""What the pages about Redis share: their permissions and their frame."""
+
+from typing import Any
+from urllib.parse import urlencode
+
+import django
+from django.contrib.admin import AdminSite
+from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpRequest
+from django.template.response import TemplateResponse
+from django.urls import reverse
+
+from ..exceptions import BrokerError, OperationError
+from ..log import printable
+from ..models import Dashboard
+
+VIEW = "reliable_pubsub.view_dashboard"
+MANAGE = "reliable_pubsub.manage_dead_letters"
+
+EXPECTED = (BrokerError, OperationError, ImproperlyConfigured)
+
+
+def render(site: AdminSite, request: HttpRequest, name: str, **context: Any) -> TemplateResponse:
+    request.current_app = site.name
+    frame = {"opts": Dashboard._meta, "breadcrumbs_are_a_list": django.VERSION >= (6, 1)}
+    return TemplateResponse(
+        request, f"reliable_pubsub/{name}.html", site.each_context(request) | frame | context
+    )
+
+
+def link(site: AdminSite, name: str, *args: Any, **query: Any) -> str:
+    """Names go in the query, since a channel's may hold slashes and dots."""
+    path = reverse(f"admin:reliable_pubsub_{name}", args=args, current_app=site.name)
+    query = {key: value for key, value in query.items() if value}
+    return f"{path}?{urlencode(query)}" if query else path
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, BrokerError):
+        return printable(f"Redis is unreachable or unusable: {str(error).rstrip('.')}.")
+    return printable(str(error))

@@ -1,0 +1,97 @@
+"""Read-only lists of the two tables, whose queries stay on indexes."""
+
+import json
+from typing import Any
+
+from django.contrib import admin
+from django.core.paginator import Paginator
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.utils.functional import cached_property
+from django.utils.html import format_html
+
+from ..log import brief, printable
+from ..management.pubsub.terminal import body_text
+from ..models import OutboxMessage, ProcessedMessage
+from .dead_letters import BODY_SHOWN
+
+MOST_LISTED = 10_000
+
+
+class CappedPaginator(Paginator):  # type: ignore[type-arg]
+    @cached_property
+    def count(self) -> int:
+        """Counting every row would read the whole table."""
+        rows: Any = self.object_list
+        return int(rows.order_by().values("pk")[:MOST_LISTED].count())
+
+
+class TableAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
+    large_field: str
+    actions = None
+    ordering = ["-pk"]
+    paginator = CappedPaginator
+    search_fields = ["message_id"]
+    search_help_text = "A whole message id."
+    show_full_result_count = False
+    sortable_by = ()
+
+    class Media:
+        css = {"all": ["reliable_pubsub/admin.css"]}
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        return super().get_queryset(request).defer(self.large_field)
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
+    ) -> tuple[QuerySet[Any], bool]:
+        # The usual search ignores case and splits at spaces, so it could use no index.
+        ids = {search_term, search_term.strip()}
+        return queryset.filter(message_id__in=ids) if search_term else queryset, False
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        response = super().changelist_view(request, extra_context)
+        context = getattr(response, "context_data", {})
+        if "cl" in context and context["cl"].result_count >= MOST_LISTED:
+            context["subtitle"] = f"The newest {MOST_LISTED:,}. A search finds older ones too."
+        return response
+
+    @admin.display(description="message id")
+    def shown_id(self, row: ProcessedMessage | OutboxMessage) -> str:
+        return printable(row.message_id)
+
+
+class ProcessedMessageAdmin(TableAdmin):
+    large_field = "payload"
+    list_display = ("shown_id", "channel", "group", "attempt", "published_at", "processed_at")
+    fields = (*list_display, "shown_payload")
+
+    @admin.display(description="payload")
+    def shown_payload(self, row: ProcessedMessage) -> str:
+        if row.payload is None:
+            return self.get_empty_value_display()
+        return _block(json.dumps(row.payload, ensure_ascii=False, indent=2))
+
+
+class OutboxMessageAdmin(TableAdmin):
+    large_field = "body"
+    list_display = ("shown_id", "channel", "size", "created_at")
+    fields = (*list_display, "shown_body")
+
+    @admin.display(description="body")
+    def shown_body(self, row: OutboxMessage) -> str:
+        return _block(body_text(bytes(row.body)))
+
+
+def _block(text: str) -> str:
+    shown = printable(brief(text, BODY_SHOWN), lines=True)
+    return format_html('<pre class="pubsub-text">{}</pre>', shown)
