@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from inspect import isawaitable
 from typing import Any
 
@@ -71,7 +71,8 @@ class Handler:
         except Exception as error:
             return self._refuse(delivery, error)
         if self._watchers:
-            with self._watched(message) as errors:
+            errors: list[Error] = []
+            with self._watched(message, errors):
                 errors += self._run_on_thread(delivery, message, receivers)
         elif errors := self.run(delivery, message, receivers):
             errors = self._second_chance(delivery, message, receivers, errors)
@@ -87,7 +88,8 @@ class Handler:
             message, receivers = self.open(delivery)
         except Exception as error:
             return await sync_to_async(self._refuse)(delivery, error)
-        with self._watched(message) as errors:
+        errors: list[Error] = []
+        with self._watched(message, errors) if self._watchers else nullcontext():
             if blocking := [each for each in receivers if not each.is_async]:
                 run = sync_to_async(self._run_on_thread, thread_sensitive=False, executor=threads)
                 errors += await run(delivery, message, blocking)
@@ -203,13 +205,12 @@ class Handler:
         return policy.judge(self._channel, message, errors, succeeded)
 
     @contextmanager
-    def _watched(self, message: Message) -> Iterator[list[Error]]:
-        errors: list[Error] = []
+    def _watched(self, message: Message, errors: list[Error]) -> Iterator[None]:
         exceptions: list[BaseException] = []
         with ExitStack() as stack:
             for watcher in self._watchers:
                 stack.enter_context(watcher(message, exceptions))
-            yield errors
+            yield
             exceptions += [error.exception for error in errors]
 
 

@@ -13,7 +13,7 @@ from ..message import Delivery, Failure
 from .dispatch import Handler, Watcher
 from .event_loop import EventLoop
 from .lane import PREFETCH, Lane
-from .lease import Leases
+from .lease import FLUSH_INTERVAL, Leases
 from .policy import Postponed
 
 REST = 1.0  # Seconds for which a channel waits when its receivers can't work.
@@ -56,6 +56,7 @@ class Workers:
         self._threads = ThreadPoolExecutor(concurrency, "pubsub-worker")
         self._flusher = ThreadPoolExecutor(1, "pubsub-flush")
         self._flushing: asyncio.Future[None] | None = None
+        self._unflushed = (0.0, 0.0)  # The last flush, and the first start since.
         self._refreshing: asyncio.Future[None] | None = None
         self._refresh_due = 0.0
 
@@ -147,7 +148,7 @@ class Workers:
                 lane, handler = self._routes[delivery.channel]
                 if not handler.suits_coroutines:
                     return self.waiting.appendleft(delivery)
-                if monotonic() > self._leases.flush_due:
+                if self._acks_are_late():
                     await self._aflush()
                 self._refresh_orm_thread()
                 started = monotonic()
@@ -165,6 +166,17 @@ class Workers:
         finally:
             self.slots.discard(slot)
             self._on_free()
+
+    def _acks_are_late(self) -> bool:
+        """
+        Other threads flush for the coroutines, which wait only if a busy loop starves those.
+
+        Waiting for every flush would bunch them, and each would then wait for the whole bunch.
+        """
+        now, last_flush = monotonic(), self._leases.flush_due
+        if self._unflushed[0] != last_flush:
+            self._unflushed = (last_flush, now)
+        return now > self._unflushed[1] + 2 * FLUSH_INTERVAL
 
     async def _aflush(self) -> None:
         """Share one flush among all the coroutines that are about to start a message."""
