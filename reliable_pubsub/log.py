@@ -32,7 +32,9 @@ def brief(text: str, limit: int = 1000) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def about(channel: str, message_id: str | None = None, attempt: int | None = None) -> Any:
+def about(
+    channel: str | None = None, message_id: str | None = None, attempt: int | None = None
+) -> Any:
     """Return the fields of a log record."""
     group = get_config().group
     return {"channel": channel, "group": group, "message_id": message_id, "attempt": attempt}
@@ -72,8 +74,10 @@ class Lines:
         return "\n" + _indented(self._text)
 
 
-def _escape(record: logging.LogRecord) -> bool:
+def _prepare(record: logging.LogRecord) -> bool:
     """Make a record safe for any handler. Indenting keeps a traceback from forging log lines."""
+    for name, value in about().items():  # A format that names a field must work on every record.
+        vars(record).setdefault(name, value)
     if isinstance(record.args, tuple):
         record.args = tuple(
             printable(str(arg)) if isinstance(arg, str | BaseException) else arg
@@ -88,4 +92,4 @@ def _indented(text: str) -> str:
     return textwrap.indent(printable(text.rstrip(), lines=True), "  ")
 
 
-logger.addFilter(_escape)
+logger.addFilter(_prepare)

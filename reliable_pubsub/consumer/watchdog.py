@@ -123,7 +123,8 @@ class Watchdog:
         channel, report = self._leases.lanes[delivery.channel].channel, delivery.report
         if (stack := self._stuck.get(delivery)) is None:
             text = "Message %r on %s did not finish within the grace period, and will run again."
-            logger.warning(text, delivery.id, channel.name, extra=about(channel.name, delivery.id))
+            fields = about(channel.name, delivery.id, delivery.attempts + 1)
+            logger.warning(text, delivery.id, channel.name, extra=fields)
             return Failure(delivery.attempts, EXIT_DELAY, report)
         error = policy.HandlerTimeout(f"ran past HANDLER_TIMEOUT ({channel.handler_timeout:g} s)")
         message = delivery.message(delivery.body)
