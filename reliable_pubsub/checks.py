@@ -1,21 +1,33 @@
 """System checks. None needs a running Redis."""
 
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 from django.conf import settings
 from django.core import checks
 
+from . import signals
 from .broker import location
 from .conf import Config, SettingsError, get_config
 from .conf.values import nearest
-from .signals import message_received
+from .db import outbox, processed
+
+# What each signal passes, besides `signal` and `sender`.
+ARGUMENTS = {
+    signals.message_received: ["message"],
+    signals.message_failed: ["message", "exception", "receiver"],
+    signals.message_dead: ["message", "exception", "receiver", "reason"],
+    signals.messages_recovered: ["count", "reason"],
+}
 
 
 def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
     try:
         config = get_config()
-        problems = [*_database(config), *_receivers(config), *_redis(config)]
+        steps = (_redis, _database, _senders, _arguments, _rule_fields, _processed_keys)
+        problems = [problem for step in steps for problem in step(config)]
     except SettingsError as error:
         problems = error.problems
     return [
@@ -43,14 +55,62 @@ def _database(config: Config) -> Iterator[tuple[str, str]]:
     if config.database and config.database not in settings.DATABASES:
         advice = nearest(config.database, settings.DATABASES)
         yield "E007", f"RELIABLE_PUBSUB['DATABASE'] {config.database!r} is unknown. {advice}"
-
-
-def _receivers(config: Config) -> Iterator[tuple[str, str]]:
-    for_all = len(message_received.receivers_of(""))
-    for sender in list(message_received.senders):
-        if sender not in config.channels and len(message_received.receivers_of(sender)) > for_all:
+        return
+    channels = config.channels.values()
+    tables = [processed.table for each in channels if each.db_log]
+    tables += [outbox.table for each in channels if each.outbox]
+    for alias in sorted({table.alias for table in tables}):
+        if not settings.DATABASES.get(alias, {}).get("AUTOCOMMIT", True):
             yield (
-                "W001",
-                f"A receiver listens to {sender!r}, which is not in RELIABLE_PUBSUB['CHANNELS']. "
-                f"{nearest(sender, config.channels)}",
+                "E008",
+                f"DATABASES[{alias!r}] has AUTOCOMMIT off, so nothing would commit the work of "
+                "DB_LOG or OUTBOX. Point RELIABLE_PUBSUB['DATABASE'] at an alias that has it on.",
+            )
+
+
+def _senders(config: Config) -> Iterator[tuple[str, str]]:
+    for signal in ARGUMENTS:
+        for_all = len(signal.receivers_of(""))
+        for sender in [each for each in signal.senders if each not in config.channels]:
+            if len(signal.receivers_of(sender)) > for_all:
+                yield (
+                    "W001",
+                    f"A receiver listens to {sender!r}, which is not in "
+                    f"RELIABLE_PUBSUB['CHANNELS']. {nearest(sender, config.channels)}",
+                )
+
+
+def _arguments(config: Config) -> Iterator[tuple[str, str]]:
+    for signal, arguments in ARGUMENTS.items():
+        passed = dict.fromkeys(["signal", "sender", *arguments])
+        receivers = {r.name: r for name in config.channels for r in signal.receivers_of(name)}
+        for name, receiver in receivers.items():
+            try:
+                # A decorator may supply arguments of its own, so only its wrapper counts.
+                inspect.signature(receiver.function, follow_wrapped=False).bind(**passed)
+            except TypeError as error:
+                yield "W002", f"{name} can't be called with {', '.join(passed)}: {error}."
+
+
+def _rule_fields(config: Config) -> Iterator[tuple[str, str]]:
+    for channel in config.channels.values():
+        kind = msgspec.inspect.type_info(channel.schema)
+        if fields := [each.encode_name for each in getattr(kind, "fields", ())]:
+            for name in [each for each in channel.rule_fields if each not in fields]:
+                yield (
+                    "W003",
+                    f"Channel {channel.name!r} has {name!r} in its ID or ORDERING_KEY, but not "
+                    f"in its SCHEMA. {nearest(name, fields)}",
+                )
+
+
+def _processed_keys(config: Config) -> Iterator[tuple[str, str]]:
+    owners: dict[str, str] = {}
+    for channel in [each for each in config.channels.values() if each.plain_pubsub]:
+        [key] = channel.keys(channel.processed_key, ["<id>"])
+        if (other := owners.setdefault(key, channel.name)) != channel.name:
+            yield (
+                "W004",
+                f"Channels {other!r} and {channel.name!r} have the same PROCESSED_KEY, so an id "
+                "that one has handled is skipped on the other. Put <channel> in it.",
             )

@@ -1,7 +1,6 @@
 """Reads and checks the RELIABLE_PUBSUB setting, lazily."""
 
 from collections.abc import Iterator
-from dataclasses import fields
 from functools import cache
 from typing import Any
 
@@ -11,7 +10,7 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 
 from . import values
-from .options import Channel, Config
+from .options import PER_CHANNEL, TOP_LEVEL, Channel, Config, Options
 
 __all__ = ["Channel", "Config", "SettingsError", "get_config"]
 
@@ -28,9 +27,8 @@ class SettingsError(ImproperlyConfigured):
 def get_config() -> Config:
     problems: list[Problem] = []
     given = getattr(settings, "RELIABLE_PUBSUB", {})
-    sections = {"CHANNELS": values.mapping, "DEFAULTS": values.mapping}
-    top = _read(Config, given, "RELIABLE_PUBSUB", problems, **sections)
-    defaults = _read(Channel, top.pop("DEFAULTS", {}), "RELIABLE_PUBSUB['DEFAULTS']", problems)
+    top = _read(TOP_LEVEL, given, "RELIABLE_PUBSUB", problems)
+    defaults = _read(PER_CHANNEL, top.pop("DEFAULTS", {}), "RELIABLE_PUBSUB['DEFAULTS']", problems)
     channels = {}
     for name, options in top.pop("CHANNELS", {}).items():
         try:
@@ -38,7 +36,7 @@ def get_config() -> Config:
         except ValueError as error:
             problems.append(("E002", f"A channel's name {error}"))
             continue
-        own = _read(Channel, options, f"RELIABLE_PUBSUB['CHANNELS'][{name!r}]", problems)
+        own = _read(PER_CHANNEL, options, f"RELIABLE_PUBSUB['CHANNELS'][{name!r}]", problems)
         channels[name] = Channel(name, **defaults | own)
     # An option that could not be read would also look like a conflict.
     if problems := problems or [("E003", text) for text in _conflicts(list(channels.values()))]:
@@ -46,19 +44,8 @@ def get_config() -> Config:
     return Config(channels, **top)
 
 
-def _read(
-    kind: type[Config | Channel],
-    given: Any,
-    where: str,
-    problems: list[Problem],
-    **more: values.Reader,
-) -> dict[str, Any]:
+def _read(known: Options, given: Any, where: str, problems: list[Problem]) -> dict[str, Any]:
     """Return the valid options by attribute name, and add the rest to `problems`."""
-    known = {key: (key, read) for key, read in more.items()} | {
-        field.metadata["name"] or field.name.upper(): (field.name, field.metadata["read"])
-        for field in fields(kind)
-        if field.metadata
-    }
     if not isinstance(given, dict):
         problems.append(("E002", f"{where} must be a dict, not {type(given).__name__}."))
         return {}
@@ -75,10 +62,10 @@ def _read(
     return valid
 
 
-def _advice(key: Any, known: dict[str, Any]) -> str:
-    if "CHANNELS" in known and (key == "ID" or hasattr(Channel, str(key).lower())):
+def _advice(key: Any, known: Options) -> str:
+    if known is TOP_LEVEL and str(key).upper() in PER_CHANNEL:
         return "It belongs in a channel's options, or in 'DEFAULTS'."
-    if "CHANNELS" not in known and hasattr(Config, str(key).lower()):
+    if known is PER_CHANNEL and str(key).upper() in TOP_LEVEL:
         return "It belongs at the top level."
     return values.nearest(key, known)
 
@@ -89,9 +76,11 @@ def _conflicts(channels: list[Channel]) -> Iterator[str]:
         where = f"Channel {channel.name!r}"
         if channel.schema and channel.format != "json":
             yield f"{where} has a SCHEMA, which needs FORMAT 'json'."
-        rules = (channel.id_rule, channel.ordering_key)
-        if channel.format == "bytes" and any(isinstance(rule, tuple) for rule in rules):
+        if channel.format == "bytes" and channel.rule_fields:
             yield f"{where} has FORMAT 'bytes', which has no fields for ID or ORDERING_KEY to name."
+        for field in channel.rule_fields if channel.format == "text" else ():
+            if "," in field or ":" in field or field != field.strip():
+                yield f"{where} names the field {field!r}, which key:value,key:value can't hold."
         if channel.db_log_payload and not channel.db_log:
             yield f"{where} has DB_LOG_PAYLOAD, which needs DB_LOG."
         if not channel.plain_pubsub:
@@ -101,6 +90,8 @@ def _conflicts(channels: list[Channel]) -> Iterator[str]:
                 f"{where} has PLAIN_PUBSUB, which needs an ID rule to match a live message with "
                 "its backup: a list of field names, 'content', or the dotted path of a function."
             )
+        if channel.backup_holds == "ids" and channel.processed_key == channel.content_key:
+            yield f"{where} has the same PROCESSED_KEY and CONTENT_KEY, so all would be skipped."
         if (other := lists.setdefault(channel.backup_list, channel.name)) != channel.name:
             yield f"{where} has the same BACKUP_KEY as {other!r}; they need a list each."
 

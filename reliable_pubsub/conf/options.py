@@ -1,13 +1,14 @@
 """Every setting, with its default and its reader."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from ..exceptions import OperationError
 from . import values as v
 
 Rule = tuple[str, ...] | Callable[[Any], Any] | str
+Options = dict[str, tuple[str, v.Reader]]  # By key: the attribute, and its reader.
 MIB = 1024 * 1024
 
 
@@ -46,6 +47,12 @@ class Channel:
     def backup_list(self) -> str:
         return self.backup_key.replace("<channel>", self.name)
 
+    @property
+    def rule_fields(self) -> list[str]:
+        """The fields that ID and ORDERING_KEY name."""
+        rules = (self.id_rule, self.ordering_key)
+        return [name for rule in rules if isinstance(rule, tuple) for name in rule]
+
     def keys(self, pattern: str, ids: list[str]) -> list[str]:
         """Fill a key pattern in for each id."""
         parts = [part.replace("<channel>", self.name) for part in pattern.split("<id>")]
@@ -74,3 +81,18 @@ class Config:
     def select(self, *names: str) -> list[Channel]:
         """Return the named channels or, with no names, all."""
         return [self.channel(name) for name in dict.fromkeys(names or self.channels)]
+
+
+def _options(kind: type[Config | Channel]) -> Options:
+    return {
+        each.metadata["name"] or each.name.upper(): (each.name, each.metadata["read"])
+        for each in fields(kind)
+        if each.metadata
+    }
+
+
+PER_CHANNEL = _options(Channel)
+TOP_LEVEL = _options(Config) | {
+    "CHANNELS": ("CHANNELS", v.mapping("{'orders': {}}")),
+    "DEFAULTS": ("DEFAULTS", v.mapping("{'FORMAT': 'text'}")),
+}

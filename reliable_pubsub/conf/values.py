@@ -1,6 +1,7 @@
 """Readers of single setting values. Each raises ValueError, saying what the value must be."""
 
 import difflib
+import inspect
 import re
 from collections.abc import Callable, Iterable
 from datetime import timedelta
@@ -34,15 +35,20 @@ def flag(value: Any) -> Any:
 
 def text(value: Any) -> Any:
     # The value is not shown, since it may hold a password.
-    if not isinstance(value, str) or not value.strip():
-        raise ValueError(f"must be a non-empty string, not {type(value).__name__}.")
+    if not isinstance(value, str):
+        raise ValueError(f"must be a string, not {type(value).__name__}.")
+    if not value.strip():
+        raise ValueError("can't be empty.")
     return value.strip()
 
 
-def mapping(value: Any) -> Any:
-    if not isinstance(value, dict):
-        raise ValueError(f"must be a dict, not {type(value).__name__}.")
-    return value
+def mapping(example: str) -> Reader:
+    def read(value: Any) -> Any:
+        if not isinstance(value, dict):
+            raise ValueError(f"must be a dict such as {example}, not {type(value).__name__}.")
+        return value
+
+    return read
 
 
 def name(value: Any) -> Any:
@@ -93,6 +99,10 @@ def one_of(*choices: str) -> Reader:
 def key_pattern(*, with_id: bool) -> Reader:
     def read(value: Any) -> str:
         pattern = re.sub(r"\{(channel|id)\}", r"<\1>", text(value))
+        placeholders = ("<channel>", "<id>")
+        for found in re.findall(r"<\w+>", pattern):
+            if found not in placeholders:
+                raise ValueError(f"can't contain {found!r}. {nearest(found, placeholders)}")
         expected = "a key name that contains <id>" if with_id else "a key name without <id>"
         _require(("<id>" in pattern) == with_id, expected, value)
         return pattern
@@ -105,14 +115,19 @@ def _imported(value: Any) -> Any:
         return value
     try:
         return import_string(value)
-    except ImportError as error:
-        raise ValueError(f"names {value!r}, which can't be imported: {error}.") from error
+    except Exception as error:  # Importing runs the module, which may raise anything.
+        cause = f"{type(error).__name__}: {str(error).rstrip('.')}"
+        raise ValueError(f"names {value!r}, which can't be imported: {cause}.") from error
 
 
 def schema(value: Any) -> Any:
     found = _imported(value)
-    kind = msgspec.inspect.type_info(found) if isinstance(found, type) else None
-    return _require(hasattr(kind, "fields"), "a dataclass, TypedDict or Struct", value) and found
+    try:
+        kind = msgspec.inspect.type_info(found) if isinstance(found, type) else None
+    except (NameError, TypeError) as error:
+        raise ValueError(f"has a field that can't be read from JSON: {error}.") from error
+    _require(hasattr(kind, "fields"), "a dataclass, TypedDict or Struct", value)
+    return found
 
 
 def rule(*keywords: str) -> Reader:
@@ -129,6 +144,17 @@ def rule(*keywords: str) -> Reader:
             raise ValueError(f"can't be {value!r}. For a field, write [{value!r}].{keyword}")
         found = _imported(value)
         _require(callable(found), "a list of field names or the dotted path of a function", value)
+        _require(_takes_the_data(found), "a plain function of one argument, the data", value)
         return found
 
     return read
+
+
+def _takes_the_data(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None)
+    except TypeError:
+        return False
+    except ValueError:
+        pass  # Some built-ins have no signature.
+    return not inspect.iscoroutinefunction(function)

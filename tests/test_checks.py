@@ -1,0 +1,191 @@
+"""The numbered system checks. None of these tests has a running Redis."""
+
+import dataclasses
+import functools
+
+import msgspec
+import pytest
+from django.core import checks
+from django.core.management import call_command
+from django.core.management.base import SystemCheckError
+
+from reliable_pubsub.signals import message_dead, messages_recovered
+from tests.in_process import connected
+
+LOCAL = {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}
+DJANGOS_OWN = "django.core.cache.backends.redis.RedisCache"
+
+
+@dataclasses.dataclass
+class Order:
+    order_id: int
+
+
+class Renamed(msgspec.Struct, rename="camel"):
+    order_id: int
+
+
+def cache(location="redis://localhost:1/0", backend="django_redis.cache.RedisCache", **options):
+    return {"BACKEND": backend, "LOCATION": location, "OPTIONS": options}
+
+
+@pytest.fixture
+def check(settings):
+    def check(caches=None, **options):
+        settings.CACHES = {"default": LOCAL, "pubsub": cache()} | (caches or {})
+        settings.RELIABLE_PUBSUB = {"CHANNELS": {"orders": {}}} | options
+        found = checks.run_checks(tags=["reliable_pubsub"])
+        assert all(each.is_serious() == (".E" in each.id) for each in found)
+        return [f"{each.id.removeprefix('reliable_pubsub.')} {each.msg}" for each in found]
+
+    return check
+
+
+def codes(found):
+    return [text[:4] for text in found]
+
+
+def test_a_sound_project_passes_with_no_group_and_no_redis(check):
+    assert check() == []
+    assert check(REDIS="redis://localhost:1/3") == []
+
+
+def test_installing_the_app_without_settings_passes(settings):
+    settings.CACHES = {"default": LOCAL}
+    del settings.RELIABLE_PUBSUB
+
+    assert checks.run_checks(tags=["reliable_pubsub"]) == []
+
+
+def test_unknown_keys_wrong_values_and_conflicts_have_a_number_each(check):
+    assert codes(check(GRUOP="a", LEASE="1")) == ["E001", "E002"]
+    assert codes(check(DEFAULTS={"PLAIN_PUBSUB": True})) == ["E003"]
+    with pytest.raises(SystemCheckError, match=r"reliable_pubsub\.E003"):
+        call_command("check")
+
+
+@pytest.mark.parametrize(
+    ("caches", "redis", "expected"),
+    [
+        ({}, "pub_sub", "Did you mean 'pubsub'?"),
+        ({}, "localhost:6379", "no valid Redis URL"),
+        ({}, "http://localhost:1", "no valid Redis URL"),
+        ({}, "redis://:hunter2#x@localhost:1/0", "percent-encoded"),
+        ({}, "redis://:hunter2/x@localhost:1/0", "percent-encoded"),
+        ({}, "redis://default:1234/hunter2@localhost:1/0", "percent-encoded"),
+        ({}, "redis://localhost:1/db2", "no valid Redis URL"),
+        ({"pubsub": LOCAL}, "pubsub", "BACKEND must be django_redis.cache.RedisCache"),
+        ({"pubsub": cache(backend=DJANGOS_OWN)}, "pubsub", "BACKEND must be"),
+        ({"pubsub": cache("")}, "pubsub", "no valid Redis URL"),
+        ({"pubsub": cache(CLIENT_CLASS="django_redis.client.ShardClient")}, "pubsub", "Shard"),
+    ],
+)
+def test_an_unusable_redis_is_e004(check, caches, redis, expected):
+    [text] = check(caches, REDIS=redis)
+
+    assert text.startswith("E004")
+    assert expected in text
+    assert "hunter2" not in text
+
+
+def test_the_default_cache_is_e005(check):
+    [text] = check({"default": cache("redis://localhost:1/5")}, REDIS="default")
+
+    assert text.startswith("E005")
+    assert "cache.clear()" in text
+
+
+@pytest.mark.parametrize("redis", ["pubsub", "redis://:hunter2@localhost/0"])
+@pytest.mark.parametrize(
+    "other",
+    [
+        cache("redis://localhost:6379/0"),
+        cache("redis://127.0.0.1"),
+        cache("redis://user:hunter2@LOCALHOST:6379?db=0"),
+        cache(["redis://localhost:6379/0", "redis://localhost:6380/0"]),
+        cache("redis://localhost:6379/0", backend=DJANGOS_OWN),
+        cache("redis://localhost:6379/0;redis://localhost:6380/0", backend=DJANGOS_OWN),
+        cache("redis://localhost:6379/0") | {"KEY_PREFIX": "other"},
+    ],
+)
+def test_a_database_shared_with_another_alias_is_e006_however_it_is_spelled(check, other, redis):
+    ours = cache("redis://localhost:6379/0") if redis == "pubsub" else LOCAL
+
+    [text] = check({"pubsub": ours, "sessions": other}, REDIS=redis)
+
+    assert text.startswith("E006 CACHES['sessions']")
+    assert "hunter2" not in text
+
+
+def test_other_databases_servers_and_backends_are_not_shared(check, tmp_path):
+    files = "django.core.cache.backends.filebased.FileBasedCache"
+    others = {
+        "default": cache("redis://localhost:1/1"),
+        "port": cache("redis://localhost:2/0"),
+        "option": cache("redis://localhost:1", backend=DJANGOS_OWN, db="4"),
+        "files": {"BACKEND": files, "LOCATION": tmp_path},
+    }
+
+    assert check(others) == []
+
+
+def test_an_unknown_database_is_e007(check):
+    assert check(DATABASE="defualt") == [
+        "E007 RELIABLE_PUBSUB['DATABASE'] 'defualt' is unknown. Did you mean 'default'?"
+    ]
+
+
+def test_tables_in_a_database_that_never_commits_are_e008(check, settings, monkeypatch):
+    monkeypatch.setitem(settings.DATABASES["default"], "AUTOCOMMIT", False)
+
+    [text] = check()
+
+    assert text.startswith("E008 DATABASES['default'] has AUTOCOMMIT off")
+    assert codes(check(DEFAULTS={"OUTBOX": False, "DB_LOG": True})) == ["E008"]
+    assert check(DEFAULTS={"OUTBOX": False}) == []
+
+
+def test_a_receiver_or_observer_of_an_unknown_channel_is_w001(check):
+    with connected(lambda **kwargs: None), connected(lambda **kwargs: None, sender="order"):
+        [receiver] = check()
+    with connected(lambda **kwargs: None, message_dead, sender="odrers"):
+        [observer] = check()
+
+    assert receiver.startswith("W001") and "'order'" in receiver
+    assert observer.startswith("W001") and "Did you mean 'orders'?" in observer
+    assert check() == []
+
+
+def test_a_receiver_that_needs_an_argument_it_never_gets_is_w002(check):
+    def notify(channel, message, **kwargs):
+        pass
+
+    @functools.wraps(notify)
+    def supplying(sender, **kwargs):
+        notify(sender, **kwargs)
+
+    with connected(notify):
+        [text] = check(CHANNELS={"a": {}, "b": {}})
+    with connected(lambda message, **kwargs: None, messages_recovered):
+        assert codes(check()) == ["W002"]
+    with connected(supplying), connected(functools.partial(notify, "orders")):
+        assert check() == []
+
+    assert text.startswith("W002") and "notify" in text and "'channel'" in text
+
+
+def test_a_rules_field_that_the_schema_lacks_is_w003(check):
+    [text] = check(DEFAULTS={"SCHEMA": Order, "ID": ["orderId"]})
+
+    assert text.startswith("W003") and "Did you mean 'order_id'?" in text
+    assert codes(check(DEFAULTS={"SCHEMA": Renamed, "ORDERING_KEY": ["order_id"]})) == ["W003"]
+    assert check(DEFAULTS={"SCHEMA": Renamed, "ID": ["orderId"]}) == []
+
+
+def test_channels_that_share_their_processed_keys_are_w004(check):
+    plain, channels = {"PLAIN_PUBSUB": True, "ID": "content"}, {"a": {}, "b": {}}
+
+    [text] = check(CHANNELS=channels, DEFAULTS=plain | {"PROCESSED_KEY": "done:<id>"})
+
+    assert text.startswith("W004") and "'a'" in text and "'b'" in text
+    assert check(CHANNELS=channels, DEFAULTS=plain) == []
