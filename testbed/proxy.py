@@ -120,6 +120,7 @@ class Proxy:
             replies.join()
             with self._changed:
                 self._links.remove(link)
+                self.lost_replies += link.loses_reply  # It closed before the server had replied.
 
     def _pump(self, link: _Link, replies: bool) -> None:
         source = link.server if replies else link.client
@@ -146,6 +147,7 @@ class Proxy:
     def _pass_reply(self, link: _Link, data: bytes) -> None:
         if link.loses_reply:
             self.lost_replies += 1
+            link.loses_reply = False
             link.close()
             return
         while data and (interval := self._byte_interval):
