@@ -19,7 +19,7 @@ class Books:
 def check_bank(books: Books, offered: set[str], accepted: set[str]) -> Verdict:
     """`offered` are the transfers that were begun; `accepted`, those whose commit returned."""
     committed = set(books.transfers)
-    verdict = Verdict({"committed": len(committed), "rolled back": len(offered - committed)})
+    verdict = Verdict({"committed": len(committed), "not committed": len(offered - committed)})
     verdict.problems += [f"Vanished: {id} was committed." for id in sorted(accepted - committed)]
 
     for name, ids in (("postings", books.postings), ("receipts", books.receipts)):

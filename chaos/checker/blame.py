@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from chaos.history import REDIS, Fault, History, Run
@@ -44,18 +45,19 @@ class Blame:
 
     def excuse(self, run: Run) -> Excuse | None:
         """Why this run's ack may never have taken effect."""
-        for fault in self._faults[run.process]:
-            since = self._cut_off_since(run.process, fault)
-            if not self._costs_acks(fault, since) or run.start > self._last_start(fault):
-                continue
-            wall = max(0, since - run.end)
-            cpu = max(0, self._cpu_at(run.process, since) - run.end_cpu)
-            if wall <= WALL_TOLERANCE and cpu <= CPU_TOLERANCE:
-                cause = "silence" if fault.kind in _SILENCES else fault.kind
-                if since < fault.start and run.end < fault.start:
-                    cause = "two faults at once"
-                return Excuse(cause, wall, cpu)
-        return Excuse("failover", 0, 0) if self.in_failover(run) else None
+        faults = [fault for fault in self._faults[run.process] if self._costs_acks(fault)]
+        for fault in faults:
+            cause = "silence" if fault.kind in _SILENCES else fault.kind
+            if excuse := self._interrupted(run, fault.start, fault.end, cause):
+                return excuse
+        if self.in_failover(run):
+            return Excuse("failover", 0, 0)
+        # An outage can hold back an ack until a second fault loses it.
+        for fault in faults:
+            for outage in self._outages_before(fault):
+                if excuse := self._interrupted(run, outage.start, fault.end, "two faults at once"):
+                    return excuse
+        return None
 
     def in_failover(self, run: Run) -> bool:
         """Whether this run's fetch or ack may have reached the old primary alone."""
@@ -74,37 +76,37 @@ class Blame:
         return any(
             fault.end <= run.start <= fault.end + WALL_TOLERANCE
             and starts[bisect_right(starts, fault.end)] == run.start
-            and self._costs_acks(fault, self._cut_off_since(run.process, fault))
+            and self._costs_acks(fault)
             for fault in self._faults[run.process]
             if fault.kind == "freeze"
         )
 
-    def _costs_acks(self, fault: Fault, since: float) -> bool:
+    def _interrupted(self, run: Run, start: float, end: float, cause: str) -> Excuse | None:
+        """Whether the run is among the last that its process made, when cut off at `start`."""
+        # A consumer that is cut off takes a moment to notice, but must then start no more.
+        horizon = min(end, start + WALL_TOLERANCE)
+        wall = max(0, start - run.end)
+        cpu = max(0, self._cpu_at(run.process, horizon) - run.end_cpu)
+        if run.start <= horizon and wall <= WALL_TOLERANCE and cpu <= CPU_TOLERANCE:
+            return Excuse(cause, wall, cpu)
+        return None
+
+    def _costs_acks(self, fault: Fault) -> bool:
         if fault.kind == "freeze" or fault.kind in _SILENCES:
+            since = min(each.start for each in (fault, *self._outages_before(fault)))
             # A lease is renewed ahead of time, so part of it is always spent already.
             return fault.end - since > self._lease / 2
-        if fault.kind == "stop":
-            return since < fault.start or any(
-                fault.start <= block.start <= fault.end for block in self._blocks(fault.target)
-            )
         return fault.kind == "kill"
 
-    def _last_start(self, fault: Fault) -> float:
-        if fault.kind in _SILENCES:  # Once its lease is over, a consumer must start nothing.
-            return min(fault.end, fault.start + self._lease + WALL_TOLERANCE)
-        return fault.end
-
-    def _blocks(self, process: str) -> list[Fault]:
-        return [f for f in self._faults[process] + self._faults[REDIS] if f.kind in _BLOCKS]
-
-    def _cut_off_since(self, process: str, fault: Fault) -> float:
-        """When the fault began, or the outage that had already kept the process from Redis."""
+    def _outages_before(self, fault: Fault) -> Iterator[Fault]:
+        """The unbroken chain of faults that had already kept this one's target from Redis."""
         since = fault.start
-        for block in sorted(self._blocks(process), key=lambda block: -block.start):
-            recovery = WALL_TOLERANCE if block.kind in ("freeze", "drop") else RECONNECT
-            if block.start < since <= block.end + recovery:
-                since = block.start
-        return since
+        earlier = self._faults[fault.target] + self._faults[REDIS]
+        for other in sorted(earlier, key=lambda other: -other.start):
+            recovery = WALL_TOLERANCE if other.kind in ("freeze", "drop") else RECONNECT
+            if other.kind in _BLOCKS and other.start < since <= other.end + recovery:
+                since = other.start
+                yield other
 
     def _cpu_at(self, process: str, moment: float) -> float:
         readings = self._clocks[process]
