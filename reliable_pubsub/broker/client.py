@@ -11,14 +11,14 @@ from hiredis import ReplyError
 from ..conf import Config, get_config
 from ..exceptions import BrokerError, Refused, Unavailable
 from . import location, topology
-from .link import SILENCE, Link, Node, parse_info
+from .link import SILENCE, Link, Node, explain_reply, parse_info
 from .scripts import Command
 
 PATIENCE = 4.5  # Seconds for a call with all its resends, so that publish() ends within five.
 REPLICA_WAIT_MS = 1000
 REPLICA_COUNT_AGE = 0.1
+UNWATCHED_AFTER = 1.0  # In a longer gap between counts, a replica can come and be promoted.
 
-_PASSING = {"ASK", "BUSY", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "MOVED", "READONLY", "TRYAGAIN"}
 _ASK_REPLICAS = ("INFO", "replication")
 
 
@@ -30,12 +30,15 @@ class Client:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.pid = os.getpid()
-        self._pools = location.pools(config)
+        pools = location.pools(config)
+        self._seeds = [Node(pool.connection_class, pool.connection_kwargs) for pool in pools]
         self._topology: topology.Topology | None = None
+        if location.uses_sentinel(pools[0]):
+            self._topology = topology.Sentinel(pools[0])
 
     def topology(self, deadline: float) -> topology.Topology:
         if self._topology is None:
-            self._topology = topology.discover(self._pools, deadline)
+            self._topology = topology.discover(self._seeds, deadline)
         return self._topology
 
     def call(self, command: Command, *, durable: bool = False, deadline: float = 0) -> Any:
@@ -108,8 +111,10 @@ class Client:
                 raise reply
             if durable and not isinstance(reply, Refused):
                 self._replicate(node, link, command.key, deadline)
-        except Unavailable:
-            node.forget_links()  # After a failover, the same name may lead to another server.
+        except BrokerError as error:
+            link.close()
+            if isinstance(error, Unavailable):
+                node.forget_links()  # After a failover, the same name may lead to another server.
             raise
         node.put(link)
         if isinstance(reply, Refused):
@@ -125,7 +130,7 @@ class Client:
                 _, args, source = commands[index]
                 if str(reply).startswith("NOSCRIPT"):
                     [reply] = link.request([("EVAL", source, *args[2:])], deadline, silence)
-                replies[index] = _explain(reply) if isinstance(reply, ReplyError) else reply
+                replies[index] = explain_reply(reply) if isinstance(reply, ReplyError) else reply
         return replies
 
     def _replicate(self, node: Node, link: Link, key: str, deadline: float) -> None:
@@ -140,7 +145,7 @@ class Client:
             wait = ("WAIT", needed, REPLICA_WAIT_MS)
             holding, info = link.request([wait, _ASK_REPLICAS], deadline, SILENCE)
             if isinstance(holding, ReplyError):
-                raise _explain(holding)
+                raise explain_reply(holding, "WAIT")
             self._count_replicas(node, link, key, info, deadline)
         except BrokerError as error:
             error.uncertain = True
@@ -154,8 +159,9 @@ class Client:
         info = parse_info(reply)
         online = sum("state=online" in value for value in info.values())
         servers = self.topology(deadline)
-        if online < link.replicas or link.replicas < 0:
-            servers.doubt()  # The replica that left may have been promoted.
+        unwatched = not online and monotonic() > link.counted_at + UNWATCHED_AFTER
+        if online < link.replicas or link.replicas < 0 or unwatched:
+            servers.doubt()  # A replica has left, or may have. It may be the primary now.
         if info.get("role", "master") != "master" or servers.node(key, deadline) is not node:
             raise Unavailable("this server is no longer the primary")
         link.replicas, link.counted_at = online, monotonic()
@@ -163,15 +169,6 @@ class Client:
     def _doubt(self) -> None:
         if self._topology:
             self._topology.doubt()
-
-
-def _explain(reply: ReplyError) -> BrokerError:
-    code = str(reply).partition(" ")[0]
-    if code in _PASSING or code == "UNBLOCKED":
-        return Unavailable(f"Redis can't serve now: {reply}")
-    if code == "OOM":
-        return Refused("Redis is out of memory (it has reached its maxmemory)")
-    return Refused(f"Redis refused: {reply}")
 
 
 _client: Client | None = None

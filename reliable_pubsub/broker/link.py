@@ -6,9 +6,11 @@ straight over the socket: only so can a deadline bound a whole reply, and no poo
 (decoding, protocol, time-outs, silent resends) change what we see.
 """
 
+import contextlib
 import socket
 import ssl
 import threading
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from time import monotonic
@@ -23,9 +25,13 @@ from ..exceptions import BrokerError, Refused, Unavailable
 
 SILENCE = 2.0  # Seconds without a byte, after which a connection counts as dead.
 READ_SIZE = 64 * 1024
-MAX_IDLE_LINKS = 16
+SPARE_LINKS = 16  # Idle connections beyond these are closed when unused for SPARE_TIME.
+SPARE_TIME = 30.0
 
 Args = tuple[Any, ...]
+
+_PASSING = {"BUSY", "LOADING", "MASTERDOWN", "NOREPLICAS", "READONLY", "UNBLOCKED"}
+_PASSING |= {"ASK", "CLUSTERDOWN", "MOVED", "TRYAGAIN"}
 
 
 class Link:
@@ -88,7 +94,7 @@ class Link:
     def is_open(self) -> bool:
         try:
             return not self.pushed()
-        except OSError:
+        except (OSError, hiredis.ProtocolError):
             return False
 
     def close(self) -> None:
@@ -125,7 +131,7 @@ class Node:
             "socket_timeout": SILENCE,
             "socket_connect_timeout": SILENCE,
         }
-        self._idle: list[Link] = []
+        self._idle: deque[Link] = deque()  # Longest unused first. Threads share it without a lock.
 
     def at(self, host: str, port: int) -> "Node":
         """Return another server that is reached in the same way."""
@@ -136,31 +142,39 @@ class Node:
             try:
                 link = self._idle.pop()
             except IndexError:
-                return self._connect(min(deadline - monotonic(), silence))
+                break
             # Sending on a closed connection would leave the outcome needlessly uncertain.
             if monotonic() - link.used_at < 0.02 or link.is_open():
                 return link
             link.close()
+        return self._connect(min(deadline - monotonic(), silence))
 
     def put(self, link: Link) -> None:
-        if len(self._idle) < MAX_IDLE_LINKS:
-            self._idle.append(link)
-        else:
-            link.close()
+        self._idle.append(link)
+        if len(self._idle) > SPARE_LINKS:
+            with contextlib.suppress(IndexError):
+                if self._idle[0].used_at < link.used_at - SPARE_TIME:
+                    self._idle.popleft().close()
 
     def forget_links(self) -> None:
-        """Drop the idle connections: what broke one has probably broken them all."""
-        self._idle = []
+        """Close the idle connections: what broke one has probably broken them all."""
+        with contextlib.suppress(IndexError):
+            while True:
+                self._idle.popleft().close()
 
-    def request(self, commands: Sequence[Args], deadline: float, silence: float) -> list[Any]:
+    def ask(self, command: Args, deadline: float, silence: float) -> Any:
+        """Send one command that changes nothing, and raise if its reply is an error."""
         link = self.take(deadline, silence)
         try:
-            replies = link.request(commands, deadline, silence)
-        except Unavailable:
+            [reply] = link.request([command], deadline, silence)
+        except Unavailable as error:
+            error.uncertain = False
             self.forget_links()
             raise
         self.put(link)
-        return replies
+        if isinstance(reply, hiredis.ReplyError):
+            raise explain_reply(reply, " ".join(command[:2]))
+        return reply
 
     def _connect(self, timeout: float) -> Link:
         # On a thread, since name look-ups and the steps of a login have no common time-out.
@@ -174,23 +188,46 @@ class Node:
             except Exception as error:
                 result.set_exception(_explain(error))
 
-        threading.Thread(target=connect, name="pubsub-connect", daemon=True).start()
+        if timeout > 0:
+            threading.Thread(target=connect, name="pubsub-connect", daemon=True).start()
         try:
             return result.result(max(timeout, 0))
         except TimeoutError:
+            result.add_done_callback(self._keep)
             raise Unavailable("Redis can't be reached: timed out") from None
+
+    def _keep(self, late: Future[Link]) -> None:
+        """Save a connection for the next call, or a slow login could never be used."""
+        if not late.exception():
+            self.put(late.result())
 
 
 def _explain(error: Exception) -> BrokerError:
-    if isinstance(error, redis.AuthenticationError | redis.ResponseError | TypeError):
-        return Refused(f"Redis refused the connection: {error}")
-    return Unavailable(f"Redis can't be reached: {str(error).rstrip('.')}")
+    text = str(error).rstrip(".")
+    mistaken = isinstance(error, redis.AuthenticationError | redis.ResponseError | TypeError)
+    if mistaken and not _is_passing(text):
+        return Refused(f"Redis refused the connection: {text}")
+    if isinstance(error.__context__, ssl.SSLCertVerificationError):
+        return Refused(f"Redis's certificate is not trusted: {text}")
+    return Unavailable(f"Redis can't be reached: {text}")
+
+
+def _is_passing(error: object) -> bool:
+    """Tell whether an error reply means "not now" or "not here", rather than "no"."""
+    return str(error).partition(" ")[0] in _PASSING
+
+
+def explain_reply(reply: Exception, what: str = "") -> BrokerError:
+    if _is_passing(reply):
+        return Unavailable(f"Redis can't serve now: {reply}")
+    if str(reply).startswith("OOM "):
+        return Refused("Redis is out of memory (it has reached its maxmemory)")
+    return Refused(f"Redis refused{what and ' '}{what}: {reply}")
 
 
 def parse_info(reply: Any) -> dict[str, str]:
     if isinstance(reply, hiredis.ReplyError):
-        kind = Unavailable if str(reply).startswith("BUSY") else Refused
-        raise kind(f"Redis refused INFO: {reply}")
+        raise explain_reply(reply, "INFO")
     return dict(line.split(":", 1) for line in reply.decode().splitlines() if ":" in line)
 
 

@@ -1,16 +1,21 @@
 """Reads where Redis is, and how to log in, from django-redis's settings or a URL."""
 
+import re
 from typing import Any
+from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import import_string
 from django_redis.cache import RedisCache
 from django_redis.pool import get_connection_factory
+from redis import Redis
 from redis.connection import parse_url
 
 from ..conf import Config, SettingsError
 from ..conf.values import nearest
+
+_LOGIN_OPTIONS = ("username", "password", "credential_provider")
 
 
 def pools(config: Config) -> list[Any]:
@@ -21,10 +26,11 @@ def pools(config: Config) -> list[Any]:
     """
     cache = _cache(config)
     try:
-        factory = get_connection_factory(dict(cache.get("OPTIONS", {})))
-        return [
-            factory.get_connection_pool(factory.make_connection_params(u)) for u in _urls(cache)
-        ]
+        urls, options = _address(cache)
+        if any(map(_is_misread, urls)):
+            raise ValueError
+        factory = get_connection_factory(options)
+        found = [factory.get_connection_pool(factory.make_connection_params(u)) for u in urls]
     except (ImproperlyConfigured, ImportError) as error:
         raise _error(f"has OPTIONS that django-redis refuses: {error}") from None
     except (ValueError, TypeError, AttributeError):
@@ -33,12 +39,22 @@ def pools(config: Config) -> list[Any]:
             "has no valid Redis URL, such as redis://localhost:6379/0, or has invalid pool "
             "options. Special characters in a password must be percent-encoded."
         ) from None
+    if options.get("SENTINELS") and not uses_sentinel(found[0]):
+        raise _error(
+            "has SENTINELS, so its OPTIONS need 'CONNECTION_FACTORY': "
+            "'django_redis.pool.SentinelConnectionFactory'."
+        )
+    return found
+
+
+def uses_sentinel(pool: Any) -> bool:
+    return hasattr(pool, "sentinel_manager")
 
 
 def describe(config: Config) -> str:
     pool = pools(config)[0]
     options = pool.connection_kwargs
-    if hasattr(pool, "service_name"):
+    if uses_sentinel(pool):
         server = f"Sentinel service {pool.service_name}"
     else:
         server = options.get("path") or f"{options.get('host')}:{options.get('port', 6379)}"
@@ -78,7 +94,38 @@ def _cache(config: Config) -> dict[str, Any]:
 
 def _urls(cache: dict[str, Any]) -> list[str]:
     given = cache.get("LOCATION") or ""
-    return [url.strip() for url in (str(given).split(",") if isinstance(given, str) else given)]
+    # Django's own backend also splits at ";", which here may instead be part of a password.
+    urls = re.split(r",|;(?=\s*\w+://)", given) if isinstance(given, str) else given
+    return [url.strip() for url in urls]
+
+
+def _address(cache: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
+    """Return the URLs and OPTIONS. A RedisCluster may get its own through REDIS_CLIENT_KWARGS."""
+    urls, options = _urls(cache), dict(cache.get("OPTIONS", {}))
+    given = options.get("REDIS_CLIENT_KWARGS")
+    client = given and import_string(options.get("REDIS_CLIENT_CLASS", "redis.Redis"))
+    if not given or (isinstance(client, type) and issubclass(client, Redis)):
+        return urls, options  # Given a pool, redis.Redis ignores these arguments.
+    nodes = [(node.host, node.port) for node in given.get("startup_nodes") or ()]
+    nodes += [(given["host"], given.get("port", 6379))] if given.get("host") else []
+    own = [f"redis://{f'[{host}]' if ':' in host else host}:{port}" for host, port in nodes]
+    urls = [given["url"]] if given.get("url") else own or urls
+    if given.get("ssl"):
+        urls = [url.replace("redis://", "rediss://", 1) for url in urls]
+    secure = urls[0].startswith("rediss://")
+    options["CONNECTION_POOL_KWARGS"] = options.get("CONNECTION_POOL_KWARGS", {}) | {
+        name: value
+        for name, value in given.items()
+        if name in _LOGIN_OPTIONS or (secure and name.startswith("ssl_"))
+    }
+    return urls, options
+
+
+def _is_misread(url: str) -> bool:
+    """redis-py ignores a path that is no number, even when it is the rest of a password."""
+    parts = urlsplit(url)
+    stray = "@" in parts.query.partition("=")[0] + parts.fragment
+    return parts.scheme != "unix" and (stray or not re.fullmatch(r"/?\d*/?", parts.path))
 
 
 def _databases(cache: dict[str, Any]) -> set[tuple[Any, ...]]:
@@ -91,7 +138,7 @@ def _databases(cache: dict[str, Any]) -> set[tuple[Any, ...]]:
             host = parts.get("path") or parts.get("host", "localhost")
             host = "localhost" if host in ("127.0.0.1", "::1") else host
             found.add((host, int(parts.get("port", 6379)), int(parts.get("db", 0))))
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, AttributeError):
         pass  # Not a Redis cache.
     return found
 

@@ -1,5 +1,6 @@
 """A Pub/Sub subscription that notices silence and comes back by itself."""
 
+import random
 import select
 import socket
 from collections.abc import Iterable
@@ -7,9 +8,10 @@ from time import monotonic
 
 from hiredis import ProtocolError, ReplyError
 
-from ..exceptions import BrokerError, Refused, Unavailable
+from ..exceptions import BrokerError, Unavailable
 from .client import get_client
-from .link import SILENCE, Link, Node
+from .link import SILENCE, Link, Node, explain_reply
+from .topology import Topology
 
 PING_INTERVAL = 1.0
 
@@ -25,6 +27,7 @@ class Subscription:
         self._next_check = 0.0
         self._unanswered = 0
         self._pause = 0.0
+        self._turn = random.randrange(1024)  # Spreads subscribers over a Cluster's nodes.
         self.connections = 0
         self.error: BrokerError | None = None
 
@@ -41,7 +44,11 @@ class Subscription:
         if self._names:
             timeout = min(timeout, self._next_check - monotonic())
         sockets = [other, self._link.socket] if self._link else [other]
-        return list(select.select(sockets, [], [], max(timeout, 0))[0])
+        poller = select.poll()  # select() fails once a process has over 1,024 files open.
+        for each in sockets:
+            poller.register(each, select.POLLIN)
+        ready = dict(poller.poll(max(timeout, 0) * 1000))
+        return [each for each in sockets if each.fileno() in ready]
 
     def read(self) -> list[tuple[bytes, bytes]]:
         """Return the channels and bodies that have arrived, and look after the connection."""
@@ -68,32 +75,40 @@ class Subscription:
     def _check(self) -> None:
         deadline = monotonic() + 2 * SILENCE
         servers = get_client().topology(deadline)
-        # In a Cluster every node hears every PUBLISH, so any will do.
-        node = servers.node(self._names[0], deadline)
-        if self._link and node is self._node:
+        try:
+            nodes = servers.primaries(deadline)
+        except BrokerError:
+            if not (self._link and self._node):
+                raise
+            nodes = [self._node]  # Until there is a better place, go on listening here.
+        if self._link and self._node in nodes:
             # Pings are counted, not timed, so that a pause of ours isn't taken for silence.
             if self._unanswered * PING_INTERVAL >= SILENCE:
-                node.forget_links()
-                servers.doubt()
+                self._give_up(self._node, servers)
                 raise TimeoutError("timed out")
             self._link.send([("PING",)], deadline, SILENCE)
             self._unanswered += 1
         else:
             self.close()
+            node = nodes[self._turn % len(nodes)]
             try:
                 self._subscribe(node, deadline)
             except Unavailable:
-                node.forget_links()
-                servers.doubt()
+                self._give_up(node, servers)
                 raise
         self._next_check = monotonic() + (0 if self._early else PING_INTERVAL)
+
+    def _give_up(self, node: Node, servers: Topology) -> None:
+        node.forget_links()
+        servers.doubt()
+        self._turn += 1
 
     def _subscribe(self, node: Node, deadline: float) -> None:
         self._link, self._node = node.take(deadline), node
         # One command subscribes to all the names, so its first reply speaks for them all.
         [reply] = self._link.request([("SUBSCRIBE", *self._names)], deadline, SILENCE)
         if isinstance(reply, ReplyError):
-            raise Refused(f"Redis refused to subscribe: {reply}")
+            raise explain_reply(reply, "to subscribe")
         self._early = self._link.pushed()
         self._unanswered, self._pause, self.error = 0, 0.0, None
         self.connections += 1

@@ -1,6 +1,8 @@
 """Finds the server that holds a key: a single one, Sentinel's primary, or a Cluster shard."""
 
 import bisect
+import contextlib
+import threading
 from collections.abc import Sequence
 from time import monotonic
 from typing import Any
@@ -12,6 +14,7 @@ from ..exceptions import BrokerError, Refused, Unavailable
 from .link import SILENCE, Node, as_dict, parse_info
 
 ASKING_TIME = 0.5  # For each server that we ask the way, so that a dead one costs little.
+TRUST = 1.0  # Seconds for which the sentinels' answer holds.
 
 
 class Topology:
@@ -24,6 +27,10 @@ class Topology:
     def node(self, key: str, deadline: float) -> Node:
         return self._node
 
+    def primaries(self, deadline: float) -> list[Node]:
+        """Return the servers that take writes. Each of them hears every PUBLISH."""
+        return [self.node("", deadline)]
+
     def doubt(self) -> None:
         """Look the servers up again before the next use."""
 
@@ -33,7 +40,9 @@ class Topology:
 
     def _at(self, host: bytes, port: bytes | int) -> Node:
         address = (host.decode(), int(port))
-        return self._others.setdefault(address, self._node.at(*address))
+        return self._others.get(address) or self._others.setdefault(
+            address, self._node.at(*address)
+        )
 
 
 class Sentinel(Topology):
@@ -49,11 +58,12 @@ class Sentinel(Topology):
         kind = redis.SSLConnection if secure else redis.Connection
         super().__init__(Node(kind, pool.connection_kwargs))
         self._service = pool.service_name
-        # Each sentinel, and the time until which it is passed over for not answering.
-        self._sentinels = {
-            Node(each.connection_pool.connection_class, each.connection_pool.connection_kwargs): 0.0
+        self._sentinels = [
+            Node(each.connection_pool.connection_class, each.connection_pool.connection_kwargs)
             for each in pool.sentinel_manager.sentinels
-        }
+        ]
+        self._silent: set[Node] = set()  # Asked from a thread, so that no caller waits for them.
+        self._probing = threading.Lock()
         self._primary: Node | None = None
         self._trusted_until = 0.0
 
@@ -61,32 +71,51 @@ class Sentinel(Topology):
         primary = self._primary
         if primary is None or monotonic() > self._trusted_until:
             primary = self._primary = self._discover(deadline)
-            self._trusted_until = monotonic() + 1
+            self._trusted_until = monotonic() + TRUST
         return primary
 
     def doubt(self) -> None:
         self._trusted_until = 0.0
 
     def _discover(self, deadline: float) -> Node:
-        answers = []
-        problem: object = "no answer"
-        responsive = [node for node, until in self._sentinels.items() if until < monotonic()]
-        for sentinel in responsive or list(self._sentinels):
+        asked = [each for each in self._sentinels if each not in self._silent]
+        # With none that answers, wait for them only when the primary is in doubt.
+        if not asked and not (self._primary and self._trusted_until):
+            asked = self._sentinels
+        elif self._silent and self._probing.acquire(blocking=False):
+            threading.Thread(target=self._probe, name="pubsub-sentinel", daemon=True).start()
+        answers, errors = [], []
+        for sentinel in asked:
             try:
-                [reply] = sentinel.request(
-                    [("SENTINEL", "MASTER", self._service)], deadline, ASKING_TIME
-                )
+                answers.append(self._ask(sentinel, deadline))
             except BrokerError as error:
-                reply = error
-                self._sentinels[sentinel] = monotonic() + 10
-            if isinstance(reply, list):
-                answers.append(as_dict(reply))
-            else:
-                problem = reply
-        if not answers:
-            if self._primary:  # Without sentinels, no failover can have begun either.
-                return self._primary
-            raise Unavailable(f"no sentinel names a primary for {self._service!r}: {problem}")
+                errors.append(error)
+        if answers:
+            return self._choose(answers)
+        if self._primary:
+            return self._primary
+        raise _failure(f"no sentinel names a primary for {self._service!r}", errors)
+
+    def _ask(self, sentinel: Node, deadline: float) -> dict[bytes, bytes]:
+        started = monotonic()
+        try:
+            reply = sentinel.ask(("SENTINEL", "MASTER", self._service), deadline, ASKING_TIME)
+        except BrokerError:
+            if monotonic() - started > ASKING_TIME / 2:
+                self._silent.add(sentinel)
+            raise
+        self._silent.discard(sentinel)
+        return as_dict(reply)
+
+    def _probe(self) -> None:
+        try:
+            for sentinel in self._silent.copy():
+                with contextlib.suppress(BrokerError):
+                    self._ask(sentinel, monotonic() + SILENCE)
+        finally:
+            self._probing.release()
+
+    def _choose(self, answers: list[dict[bytes, bytes]]) -> Node:
         epoch = max(int(answer[b"config-epoch"]) for answer in answers)
         # While a failover runs, its leader still names the old primary.
         named: set[tuple[bytes, bytes]] = set()
@@ -104,7 +133,7 @@ class Sentinel(Topology):
 class Cluster(Topology):
     def __init__(self, seeds: list[Node]) -> None:
         super().__init__(seeds[0])
-        self._known = seeds
+        self._seeds = self._known = seeds
         self._ranges: list[tuple[int, int, Node]] = []
 
     def node(self, key: str, deadline: float) -> Node:
@@ -116,6 +145,10 @@ class Cluster(Topology):
             raise Unavailable(f"no Cluster node serves slot {slot}")
         return node
 
+    def primaries(self, deadline: float) -> list[Node]:
+        ranges = self._ranges = self._ranges or self._discover(deadline)
+        return list(dict.fromkeys(node for _, _, node in ranges))
+
     def doubt(self) -> None:
         self._ranges = []
 
@@ -126,44 +159,49 @@ class Cluster(Topology):
         return list(slots.values())
 
     def _discover(self, deadline: float) -> list[tuple[int, int, Node]]:
-        problem: object = "no slots are assigned"
+        errors = []
         for node in self._known:
             # Next time another node goes first, in case this one is dead or cut off.
             self._known = [*(other for other in self._known if other is not node), node]
             try:
-                [reply] = node.request([("CLUSTER", "SLOTS")], deadline, ASKING_TIME)
-            except Unavailable as error:
-                problem = error
+                reply = node.ask(("CLUSTER", "SLOTS"), deadline, ASKING_TIME)
+            except BrokerError as error:
+                errors.append(error)
                 continue
-            if isinstance(reply, Exception):
-                raise Refused(f"Redis refused CLUSTER SLOTS: {reply}")
-            ranges = []
-            for first, last, *servers in sorted(reply):
+            ranges, members = [], list(self._seeds)
+            for first, last, *servers in reply:
                 # An empty address means the one that we used to ask.
-                asked = str(node.options["host"]).encode()
+                asked = str(node.options.get("host", "localhost")).encode()
                 nodes = [self._at(host or asked, port) for host, port, *_ in servers]
-                self._known = list(dict.fromkeys(self._known + nodes))
+                members += nodes
                 ranges.append((first, last, nodes[0]))
             if ranges:
-                return ranges
-        raise Unavailable(f"no Cluster node tells the slots: {problem}")
+                staying = [each for each in self._known if each in members]
+                self._known = list(dict.fromkeys(staying + members))
+                return sorted(ranges, key=lambda each: each[0])
+            errors.append(Unavailable("no slots are assigned"))
+        raise _failure("no Cluster node tells the slots", errors)
 
 
-def discover(pools: list[Any], deadline: float) -> Topology:
-    if hasattr(pools[0], "sentinel_manager"):
-        return Sentinel(pools[0])
-    seeds = [Node(pool.connection_class, pool.connection_kwargs) for pool in pools]
+def discover(seeds: list[Node], deadline: float) -> Topology:
+    """Ask the first server that answers whether it is part of a Cluster."""
+    patience = SILENCE if len(seeds) == 1 else 2 * ASKING_TIME
     errors = []
     for seed in seeds:
         try:
-            patience = SILENCE if len(seeds) == 1 else 2 * ASKING_TIME
-            [reply] = seed.request([("INFO", "cluster")], deadline, patience)
+            info = parse_info(seed.ask(("INFO", "cluster"), deadline, patience))
         except Unavailable as error:
-            error.uncertain = False
             errors.append(error)
             continue
-        if parse_info(reply).get("cluster_enabled") == "1":
+        if info.get("cluster_enabled") == "1":
             return Cluster([seed, *(other for other in seeds if other is not seed)])
         # Outside a Cluster, django-redis takes the later locations for replicas.
         return Topology(seeds[0])
     raise errors[0]
+
+
+def _failure(text: str, errors: Sequence[BrokerError]) -> BrokerError:
+    """If every server refuses, the set-up is wrong. Otherwise waiting may help."""
+    refusals = [error for error in errors if isinstance(error, Refused)]
+    kind = Refused if errors and len(refusals) == len(errors) else Unavailable
+    return kind(f"{text}: {next(iter(refusals or errors), 'no answer')}")
