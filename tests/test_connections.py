@@ -1,0 +1,142 @@
+"""TLS, Unix sockets, and connections that are slow or oddly configured."""
+
+import os
+import resource
+import socket
+import subprocess
+import threading
+from contextlib import ExitStack, closing
+
+import pytest
+
+from reliable_pubsub import PublishError, publish
+from reliable_pubsub.broker.subscription import Subscription
+from testbed.ports import HOST, free_port
+from testbed.redis_servers import RedisServer
+from testbed.waiting import wait_for
+
+PLAIN = {"PLAIN_PUBSUB": True, "FORMAT": "text", "ID": ["n"]}
+
+
+@pytest.fixture(scope="module")
+def tls(tmp_path_factory):
+    """A server that also speaks TLS and wants a certificate, its URL, and the client's options."""
+    directory, port = tmp_path_factory.mktemp("tls"), free_port()
+    cert, key = str(directory / "cert.pem"), str(directory / "key.pem")
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext"
+    subprocess.run(
+        [*request.split(), f"subjectAltName=IP:{HOST}", "-out", cert, "-keyout", key],
+        check=True,
+        capture_output=True,
+    )
+    files = ("--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert)
+    options = {"ssl_ca_certs": cert, "ssl_certfile": cert, "ssl_keyfile": key}
+    with RedisServer("--tls-port", str(port), *files) as server:
+        yield server, f"rediss://{HOST}:{port}/0", options | {"ssl_check_hostname": True}
+
+
+def alias(server, url, **pool_options):
+    return server.cache_settings() | {
+        "LOCATION": url,
+        "OPTIONS": {"CONNECTION_POOL_KWARGS": pool_options},
+    }
+
+
+def check_both_ways_in(project, server, cache):
+    # With no timed pass, the live body must come through the subscription.
+    project.configure({"orders": PLAIN}, cache=cache, RECOVERY_INTERVAL=600)
+    consumer = project.consumer()
+    bodies = [f"n:{n},text:" + "é" * 500_000 for n in range(2)]
+
+    publish("orders", bodies[0])
+    server.command("PUBLISH", "orders", bodies[1])
+
+    project.wait_for_notes(2)
+    assert consumer.stop() == 0
+    assert [note["data"] for note in project.notes()] == bodies
+
+
+def test_tls_with_a_client_certificate_carries_large_messages(project, tls):
+    server, url, options = tls
+
+    check_both_ways_in(project, server, alias(server, url, **options))
+
+
+def test_an_untrusted_certificate_is_refused_and_stops_the_consumer(project, tls):
+    server, url, options = tls
+    project.configure(cache=alias(server, url, **options | {"ssl_ca_certs": None}))
+
+    with pytest.raises(PublishError, match="certificate verify failed"):
+        publish("orders", 1)
+    consumer = project.start("run_consumer")
+
+    assert consumer.wait_for_exit() == 1
+    assert "certificate verify failed" in consumer.output
+
+
+def test_a_unix_socket_works(project):
+    server = RedisServer()
+    path = server.directory / "redis.sock"
+    server.config_args += ["--unixsocket", str(path)]
+    with server:
+        check_both_ways_in(project, server, alias(server, f"unix://{path}?db=2"))
+
+        assert "db2" in server.command("INFO", "keyspace")
+
+
+def test_pool_options_of_the_alias_change_nothing(project, redis):
+    options = {"decode_responses": True, "protocol": 3, "max_connections": 1}
+    options |= {"socket_timeout": 0.000001, "health_check_interval": 1, "retry_on_timeout": True}
+
+    check_both_ways_in(project, redis, alias(redis, redis.url, **options))
+
+
+def test_a_login_that_outlasts_its_call_serves_the_next(project, redis):
+    done = threading.Event()
+
+    def slow_login(connection):
+        if done.is_set():
+            raise ConnectionError("only the first login succeeds")
+        opened.wait()
+        connection.on_connect()
+        done.set()
+
+    opened = threading.Event()
+    project.configure(cache=alias(redis, redis.url, redis_connect_func=slow_login))
+    with pytest.raises(PublishError, match="timed out"):
+        publish("orders", 1)
+    opened.set()
+    wait_for(lambda: "pubsub-connect" not in str(threading.enumerate()), what="the login")
+
+    publish("orders", 2)
+
+    assert project.status(group=None).published == 1
+
+
+@pytest.mark.own_redis("--busy-reply-threshold", "10")
+def test_a_consumer_that_starts_during_a_long_script_waits(project, redis):
+    project.configure(REDIS=redis.url.replace("/0", "/1"))  # Choosing a database is refused too.
+    with redis.client(single_connection_client=True) as looping:
+        looping.connection.send_command("EVAL", "while true do end", 0)
+        consumer = project.start("run_consumer")
+        consumer.wait_for_output("BUSY")
+        redis.command("SCRIPT", "KILL")
+
+    consumer.wait_for_output("Ready")
+
+
+def test_a_subscription_works_in_a_process_with_over_1024_open_files(project, client):
+    with ExitStack() as stack:
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 2048), limits[1]))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        bell, _ = map(stack.enter_context, socket.socketpair())
+        for _ in range(1100):
+            stack.callback(os.close, os.dup(bell.fileno()))
+        subscription = stack.enter_context(closing(Subscription(["orders"])))
+        subscription.open()
+
+        client.publish("orders", "hello")
+
+        assert bell not in wait_for(lambda: subscription.wait(1, bell))
+        assert subscription.read() == [(b"orders", b"hello")]
