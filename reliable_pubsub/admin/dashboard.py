@@ -11,9 +11,9 @@ from django.urls import URLPattern, path
 from django.utils import timezone
 
 from ..conf import get_config
-from ..management.pubsub.terminal import age
 from ..operations import health
 from ..operations.status import Minute, Status, last_hour, status
+from ..operations.wording import age
 from . import charts, dead_letters, pages
 
 GROWING_MINUTES = 3

@@ -15,11 +15,11 @@ from django.views import View
 
 from ..conf import get_config
 from ..log import brief, printable
-from ..management.pubsub.terminal import body_text
 from ..message import Delivery
 from ..models import Dashboard
 from ..operations import groups
 from ..operations.dead_letters import Batches, DeadLetters, died_at
+from ..operations.wording import body_text
 from . import pages
 
 PAGE_SIZE = 50

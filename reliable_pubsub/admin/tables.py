@@ -11,8 +11,8 @@ from django.utils.functional import cached_property
 from django.utils.html import format_html
 
 from ..log import brief, printable
-from ..management.pubsub.terminal import body_text
 from ..models import OutboxMessage, ProcessedMessage
+from ..operations.wording import body_text
 from .dead_letters import BODY_SHOWN
 
 MOST_LISTED = 10_000

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime
 
-from ..broker import dead
+from ..broker import dead, inspection
 from ..conf import Channel
 from ..exceptions import OperationError
 from ..message import Delivery, moment
@@ -25,6 +25,11 @@ class DeadLetters:
 
     def all(self) -> Iterator[list[Delivery]]:
         return dead.batches(self.channel, self.group)
+
+    def so_far(self) -> Iterator[list[Delivery]]:
+        """Like all(), but without those that die from now on, which nobody has seen."""
+        [state] = inspection.states([self.channel])
+        return self._filter(lambda letter: int(letter.extra("failed")) <= state.now)
 
     def search(self, text: str) -> Iterator[list[Delivery]]:
         """Yield batches of the letters whose id, error or receiver contains the text."""

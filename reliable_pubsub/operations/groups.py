@@ -9,16 +9,18 @@ from ..broker.scripts import milliseconds
 from ..conf import Channel, get_config, values
 from ..db import processed
 from ..exceptions import OperationError
+from ..message import moment
 
 
 def find(channel: Channel, name: str | None) -> GroupState:
     """Return the named group; with no name, the GROUP setting's, or else the only one."""
     [state] = inspection.states([channel])
     known = {group.name: group for group in state.groups}
-    name = name or get_config().group or (next(iter(known)) if len(known) == 1 else None)
+    if name is None:  # Not if it is empty: an unset shell variable must not choose a group.
+        name = get_config().group or (next(iter(known)) if len(known) == 1 else None)
     if name is None:
         raise OperationError(
-            f"Name a group of {channel.name!r}: {', '.join(known) or 'it has none'}."
+            f"Name a group of {channel.name!r}: {', '.join(sorted(known)) or 'it has none'}."
         )
     if name not in known:
         advice = values.nearest(name, known)
@@ -41,6 +43,12 @@ def remove(channel: Channel, name: str) -> Iterator[int]:
     while not gone:
         gone, count = groups.remove_batch(channel, name)
         yield count
+
+
+def kept_since(channel: Channel) -> datetime | None:
+    """Return the time before which messages are no longer kept, or None if all are."""
+    [state] = inspection.states([channel])
+    return moment(state.oldest_at or state.now) if state.length < state.added else None
 
 
 def rewind(channel: Channel, name: str, since: datetime | None, forget: bool) -> Iterator[int]:

@@ -25,10 +25,13 @@ def problems(*names: str, max_age: float = MAX_AGE) -> list[str]:
 
 def troubles(row: Status, max_age: float = MAX_AGE) -> list[str]:
     found = []
-    if (waiting := row.backlog + row.in_flight + row.retrying) and not row.consumers:
+    waiting = row.backlog + row.in_flight + row.retrying + (row.backup or 0)
+    if waiting and not row.consumers:
         found.append(f"no consumer is alive, with {waiting:,} waiting")
     if (row.oldest_age or 0) > max_age:
         found.append(f"the oldest message of the backlog has waited {row.oldest_age:,.0f} s")
+    if row.backup is None:
+        found.append("the backup list can't be read")
     if row.outbox is None:
         found.append("the outbox can't be read")
     elif (row.outbox_age or 0) > max_age:

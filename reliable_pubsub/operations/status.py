@@ -8,7 +8,7 @@ import msgspec
 from django.db import Error as DatabaseError
 from django.utils import timezone
 
-from ..broker import inspection
+from ..broker import backup, inspection
 from ..broker.inspection import BlockedKey, ChannelState, GroupState, Sample
 from ..conf import Channel, get_config
 from ..db import outbox
@@ -36,6 +36,7 @@ class Status(msgspec.Struct, kw_only=True):
     published: int = 0
     duplicates: int = 0
     dropped: int = 0
+    backup: int | None = 0  # Waiting on the backup list. None if that can't be read.
     outbox: int | None = 0  # None if the database can't be read.
     outbox_age: float | None = None
     configured: bool = True  # False if only the outbox knows the channel.
@@ -55,6 +56,11 @@ def status(*names: str) -> list[Status]:
         for channel, state in zip(channels, inspection.states(channels), strict=True)
         for group in _groups(state)
     ]
+    plain = [channel for channel in channels if channel.plain_pubsub]
+    lengths = {c.name: n for c, n in zip(plain, backup.lengths(plain), strict=True)}
+    for row in rows:
+        length = lengths.get(row.channel, 0)
+        row.backup = None if isinstance(length, Exception) else length
     try:
         waiting = outbox.waiting()
     except DatabaseError as error:
@@ -130,6 +136,11 @@ def last_hour(channels: Sequence[Channel]) -> dict[tuple[str, str | None], list[
 
 
 def _minute(minute: int, start: Sample, end: Sample, group: str | None) -> Minute:
-    finished = end.finished.get(group or "", 0)
-    done = max(finished - start.finished.get(group or "", 0), 0)
-    return Minute(minute, end.added - start.added, done, end.added - finished)
+    before, after = _finished(start, group), _finished(end, group)
+    done = max(after - before, 0) if group in end.finished else 0
+    return Minute(minute, end.added - start.added, done, end.added - after)
+
+
+def _finished(sample: Sample, group: str | None) -> int:
+    # Messages wait for a channel's first group, but not for those that are added later.
+    return sample.finished.get(group or "", sample.added if sample.finished else 0)

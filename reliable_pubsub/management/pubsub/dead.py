@@ -9,8 +9,9 @@ from ...conf import get_config
 from ...log import brief
 from ...operations import groups
 from ...operations.dead_letters import Batches, DeadLetters, died_at
+from ...operations.wording import body_text, counted
 from ..base import PubSubCommand
-from .terminal import Options, body_text, confirm, progress, subcommand
+from .terminal import Options, confirm, progress, subcommand
 
 
 def register(parent: Any) -> None:
@@ -20,7 +21,7 @@ def register(parent: Any) -> None:
         add = subcommand(actions, name, action, asks=action in (replay, discard))
         add("channel")
         add("ids", nargs="*", metavar="id")
-        add("--all", action="store_true")
+        add("--all", action="store_true", help="Every dead letter of the group.")
         add("--group", help="Default: the GROUP setting.")
 
 
@@ -31,7 +32,7 @@ def _choose(options: Options) -> tuple[DeadLetters, Batches, int]:
     group = groups.find(channel, options["group"])
     letters = DeadLetters(channel, group.name)
     if options["all"]:
-        return letters, letters.all(), group.dead
+        return letters, letters.so_far(), group.dead
     batches = letters.with_ids(options["ids"])
     return letters, batches, sum(map(len, batches))
 
@@ -47,8 +48,10 @@ def list_(command: PubSubCommand, options: Options) -> None:
 
 def show(command: PubSubCommand, options: Options) -> None:
     """Show dead letters whole."""
-    letters, batches, _ = _choose(options)
-    for letter in filter(None, (letters.read(each.position) for each in chain(*batches))):
+    letters, batches, count = _choose(options)
+    if not count:
+        command.say(_none(letters))
+    for letter in filter(None, (letters.read(e.position) for batch in batches for e in batch)):
         report = letter.report
         for name, value in {
             "Id": letter.id,
@@ -68,12 +71,22 @@ def show(command: PubSubCommand, options: Options) -> None:
 
 def replay(command: PubSubCommand, options: Options) -> None:
     """Hand dead letters back to their group, for the receivers that have not succeeded."""
-    letters, batches, _ = _choose(options)
-    command.say(f"Replayed {progress(command, letters.replay(batches)):,} to {letters.group}.")
+    letters, batches, count = _choose(options)
+    replayed = progress(command, letters.replay(batches), count)
+    command.say(f"Replayed {counted(replayed, 'dead letter')} to {letters.group}.")
 
 
 def discard(command: PubSubCommand, options: Options) -> None:
     """Delete dead letters for good."""
     letters, batches, count = _choose(options)
-    confirm(command, options, f"Delete {count:,} dead letters of {letters.group} for good?")
-    command.say(f"Discarded {progress(command, letters.discard(batches)):,}.")
+    if not count:
+        command.say(_none(letters))
+        return
+    whose = f"{letters.group} on {letters.channel.name}"
+    confirm(command, options, f"Delete {counted(count, 'dead letter')} of {whose} for good?")
+    discarded = progress(command, letters.discard(batches), count)
+    command.say(f"Discarded {counted(discarded, 'dead letter')}.")
+
+
+def _none(letters: DeadLetters) -> str:
+    return f"Group {letters.group} has no dead letters on {letters.channel.name}."

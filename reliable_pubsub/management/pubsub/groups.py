@@ -8,7 +8,9 @@ from django.core.management.base import CommandError
 from django.utils import timezone
 
 from ...conf import get_config
+from ...exceptions import OperationError
 from ...operations import groups
+from ...operations.wording import counted
 from ..base import PubSubCommand, seconds
 from .terminal import Options, agrees, confirm, progress, subcommand
 
@@ -19,7 +21,10 @@ def register(parent: Any) -> None:
     for name, action in {"add": add_group, "remove": remove, "rewind": rewind}.items():
         add = subcommand(actions, name, action, asks=action is not add_group)
         add("channel")
-        add("group", nargs=None if action is remove else "?", help="Default: the GROUP setting.")
+        if action is remove:
+            add("group")
+        else:
+            add("group", nargs="?", help="Default: the GROUP setting.")
         if action is add_group:
             add("--start", choices=["oldest", "new"], help="Default: the channel's START.")
         if action is rewind:
@@ -36,13 +41,17 @@ def _moment(text: str) -> datetime:
         except ValueError:
             advice = "a duration such as 15m, nor a time such as 2026-01-31T09:00"
             raise argparse.ArgumentTypeError(f"{text!r} is neither {advice}") from None
-    return timezone.make_aware(when) if timezone.is_naive(when) else when
+    when = timezone.make_aware(when) if timezone.is_naive(when) else when
+    if when > datetime.now(UTC):
+        raise argparse.ArgumentTypeError(f"{when.isoformat()} is in the future")
+    return when
 
 
 def add_group(command: PubSubCommand, options: Options) -> None:
     """Register a group, so that messages wait for its first consumer."""
     channel = get_config().channel(options["channel"])
-    if not (name := options["group"] or get_config().group):
+    name = get_config().group if options["group"] is None else options["group"]
+    if name is None:
         raise CommandError("Name the group, or set RELIABLE_PUBSUB['GROUP'].")
     added = groups.add(channel, name, options["start"])
     command.say(f"Group {name} {'is added to' if added else 'was already on'} {channel.name}.")
@@ -52,10 +61,15 @@ def remove(command: PubSubCommand, options: Options) -> None:
     """Remove a group, with all that it has not finished."""
     channel = get_config().channel(options["channel"])
     group = groups.find(channel, options["group"])
-    unfinished = group.backlog + group.in_flight + group.retrying + group.dead
-    confirm(command, options, f"Remove {group.name} and its {unfinished:,} unfinished messages?")
-    count = progress(command, groups.remove(channel, group.name))
-    command.say(f"Removed {group.name} from {channel.name}, with {count:,} unfinished messages.")
+    if alive := ", ".join(consumer.name for consumer in group.consumers):
+        raise OperationError(
+            f"Group {group.name!r} has a live consumer, which would add it again. Stop {alive}."
+        )
+    count = group.backlog + group.in_flight + group.retrying + group.dead
+    what, noun = f"{group.name} from {channel.name}", "unfinished message"
+    confirm(command, options, f"Remove {what}, with its {counted(count, noun)}?")
+    count = progress(command, groups.remove(channel, group.name), count)
+    command.say(f"Removed {what}, with {counted(count, noun)}.")
 
 
 def rewind(command: PubSubCommand, options: Options) -> None:
@@ -70,5 +84,11 @@ def rewind(command: PubSubCommand, options: Options) -> None:
         forget = not options["noinput"] and agrees(command, "Forget them, so that they run again?")
     elif forget:
         confirm(command, options, "Delete these messages' log rows, so that they run again?")
-    count = progress(command, groups.rewind(channel, group.name, options["since"], forget))
-    command.say(f"Rewound {group.name} on {channel.name} by {count:,} messages.")
+    since, kept_since = options["since"], groups.kept_since(channel)
+    count = progress(command, groups.rewind(channel, group.name, since, forget))
+    command.say(f"Rewound {group.name} on {channel.name} by {counted(count, 'message')}.")
+    if kept_since and not (since and since > kept_since):
+        command.say(
+            f"Those from before {kept_since:%Y-%m-%d %H:%M:%S}Z are no longer kept: "
+            "see HISTORY and HISTORY_TTL."
+        )

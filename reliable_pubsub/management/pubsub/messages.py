@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,32 +14,30 @@ from django.core.management.base import CommandError
 
 from ...conf import Channel, get_config
 from ...entries import prepare
-from ...exceptions import InvalidMessage
 from ...log import printable
 from ...message import Outgoing
 from ...operations.tail import tail
+from ...operations.wording import body_text
 from ...publisher import publish, publish_many
 from ..base import PubSubCommand, whole_number
-from .terminal import Options, body_text, subcommand
+from .terminal import Options, subcommand
+
+LINE_END = re.compile(r"\r\n?|\n")  # splitlines() would also cut at characters that JSON may hold.
+ENCODING_ADVICE = "Save the file as UTF-8, or give its --encoding, such as utf-16 or cp1252."
 
 
 def register(parent: Any) -> None:
     add = subcommand(parent, "publish", send)
     add("channel")
     add("data", nargs="?", help="One message. Default: a message per line of standard input.")
-    add("--file", help="A UTF-8 file with a message per line, or - for standard input.")
+    add("--file", help="A file with a message per line, or - for standard input.")
+    add("--encoding", default="utf-8", help="Of the file or standard input. Default: utf-8.")
     add("--id", help="The id of the one message.")
     add("--header", action="append", default=[], metavar="NAME=VALUE")
 
     add = subcommand(parent, "tail", follow)
     add("channel")
-    add(
-        "-n",
-        "--last",
-        type=whole_number(0, 10**9),
-        default=10,
-        help="Start with so many kept ones.",
-    )
+    add("-n", "--last", type=whole_number(0, 10**9), default=10, help="Kept ones to start with.")
     add("--no-follow", action="store_true", help="Exit after those.")
     add("--json", action="store_true", help="Print JSON Lines.")
 
@@ -54,43 +53,48 @@ def send(command: PubSubCommand, options: Options) -> None:
             raise CommandError("Give either a message or --file.")
         try:
             value = _parse(channel, os.fsencode(data))
+        except UnicodeDecodeError:
+            raise CommandError("The message is not UTF-8 text.") from None
         except ValueError as error:
             raise CommandError(printable(f"The message is {error}.")) from error
         command.say(publish(channel.name, value, id=options["id"], headers=headers))
         return
-    if options["id"]:
+    if options["id"] is not None:
         raise CommandError("--id names one message, so it can't go with a file.")
-    items = [Outgoing(value, headers=headers) for value in _read(channel, options["file"] or "-")]
+    text = _read(options["file"] or "-", options["encoding"])
+    items = [Outgoing(value, headers=headers) for value in _values(channel, text)]
     command.say(f"Published {len(publish_many(channel.name, items)):,}.")
 
 
-def _read(channel: Channel, name: str) -> Iterator[Any]:
+def _read(name: str, encoding: str) -> str:
     try:
         content = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
-    except OSError as error:
+        return content.decode(encoding)
+    except (OSError, LookupError) as error:
         raise CommandError(printable(f"The file can't be read: {error}.")) from error
-    for number, line in enumerate(content.splitlines(), 1):
+    except UnicodeDecodeError as error:
+        number = len(LINE_END.split(error.object[: error.start].decode(encoding, "replace")))
+        raise _refusal(number, f"it is not {encoding} text. {ENCODING_ADVICE}") from error
+
+
+def _values(channel: Channel, text: str) -> Iterator[Any]:
+    for number, line in enumerate(LINE_END.split(text), 1):
+        line = line.removeprefix("\ufeff")  # Files that were joined have one mark each.
+        if "\0" in line:
+            raise _refusal(number, f"it holds a NUL character. {ENCODING_ADVICE}")
+        if not line.strip():
+            continue
         try:
-            if text := _text(line):
-                value = _parse(channel, text.encode())
-                prepare(channel, value)
-                yield value
-        except (ValueError, InvalidMessage) as error:
-            problem = (
-                f"Line {number} is refused, so nothing was published: {str(error).rstrip('.')}."
-            )
-            raise CommandError(printable(problem)) from error
+            value = _parse(channel, line.encode())
+            prepare(channel, value)
+        except ValueError as error:
+            raise _refusal(number, str(error)) from error
+        yield value
 
 
-def _text(line: bytes) -> str:
-    """Return the line without a byte order mark, or nothing if it is blank."""
-    try:
-        text = line.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise ValueError("not UTF-8 text; save the file as UTF-8")
-    return text if text.strip() else ""
+def _refusal(number: int, cause: str) -> CommandError:
+    text = f"Line {number} is refused, so nothing was published: {cause.rstrip('.')}."
+    return CommandError(printable(text))
 
 
 def _parse(channel: Channel, raw: bytes) -> Any:

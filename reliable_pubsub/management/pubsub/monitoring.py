@@ -10,19 +10,20 @@ from django.core.management.base import CommandError
 from ...log import printable
 from ...operations import health
 from ...operations.status import Status, status
+from ...operations.wording import age, counted
 from ..base import PubSubCommand, seconds
-from .terminal import Options, age, subcommand, table
+from .terminal import Options, subcommand, table
 
 HEADER = ("CHANNEL", "GROUP", "BACKLOG", "OLDEST", "IN FLIGHT", "RETRYING", "DEAD", "CONSUMERS")
 
 
 def register(parent: Any) -> None:
     add = subcommand(parent, "status", show_status)
-    add("channels", nargs="*", metavar="channel")
-    add("--json", action="store_true")
+    add("channels", nargs="*", metavar="channel", help="Default: all.")
+    add("--json", action="store_true", help="Print a list with an object per channel and group.")
 
     add = subcommand(parent, "health", check_health)
-    add("channels", nargs="*", metavar="channel")
+    add("channels", nargs="*", metavar="channel", help="Default: all.")
     add(
         "--max-age",
         type=seconds,
@@ -53,16 +54,20 @@ def _notes(row: Status) -> Iterator[str]:
         yield f"{where}: consumers {', '.join(row.consumers)}"
     if row.blocked_keys:
         keys = ", ".join(f"{each.key!r} ({each.parked:,} behind it)" for each in row.blocked)
-        yield f"{where}: {row.blocked_keys:,} keys blocked by a failing message: {keys}"
+        yield f"{where}: {counted(row.blocked_keys, 'key')} blocked by a failing message: {keys}"
     for option, values in row.disagreements.items():
         listed = ", ".join(f"{name} has {value!r}" for name, value in values.items())
         yield f"{where}: consumers disagree on {option}: {listed}"
+    if row.backup:
+        yield f"{row.channel}: {row.backup:,} on the backup list"
+    if row.backup is None:
+        yield f"{row.channel}: the backup list can't be read"
     if row.outbox:
         unknown = "" if row.configured else "; the channel is not in the settings"
         oldest = age(row.outbox_age)
         yield f"{row.channel}: {row.outbox:,} in the outbox, the oldest {oldest}{unknown}"
     if row.dropped:
-        yield f"{row.channel}: {row.dropped:,} live messages dropped"
+        yield f"{row.channel}: {counted(row.dropped, 'live message')} dropped"
 
 
 def check_health(command: PubSubCommand, options: Options) -> None:

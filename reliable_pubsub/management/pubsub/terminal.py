@@ -13,11 +13,14 @@ from ..base import PubSubCommand
 Options = dict[str, Any]
 Action = Callable[[PubSubCommand, Options], None]
 
+CANCELLED = "Cancelled; nothing changed."
+
 
 def subcommand(parent: Any, name: str, action: Action, *, asks: bool = False) -> Any:
     """Add a subcommand, described by its function's docstring, and return its add_argument."""
     parser = parent.add_parser(name, help=action.__doc__, description=action.__doc__)
     parser.set_defaults(action=action)
+    _allow_options_anywhere(parser)
     # argparse would take Django's own options only before the subcommand's name.
     hidden = {"default": argparse.SUPPRESS, "help": argparse.SUPPRESS}
     parser.add_argument("-v", "--verbosity", type=int, **hidden)
@@ -28,6 +31,23 @@ def subcommand(parent: Any, name: str, action: Action, *, asks: bool = False) ->
     if asks:
         parser.add_argument("--noinput", "--no-input", action="store_true", help="Don't ask.")
     return parser.add_argument
+
+
+def _allow_options_anywhere(parser: Any) -> None:
+    """Before Python 3.12.7, argparse refuses the id in `replay orders --group mail ID`."""
+    usual = parser.parse_known_args
+
+    def parse(args: Any = None, namespace: Any = None) -> Any:
+        parser.parse_known_args = usual  # The intermixed parser calls it.
+        try:
+            parsed, left_over = usual(args, namespace)
+            return (
+                parser.parse_known_intermixed_args(args, namespace) if left_over else (parsed, [])
+            )
+        finally:
+            parser.parse_known_args = parse
+
+    parser.parse_known_args = parse
 
 
 def table(command: PubSubCommand, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -41,6 +61,8 @@ def agrees(command: PubSubCommand, question: str) -> bool:
     command.say(f"{question} [y/N]")
     try:
         return input().strip().lower() in ("y", "yes")
+    except KeyboardInterrupt:
+        raise CommandError(CANCELLED) from None
     except EOFError:
         raise CommandError(
             "There was no answer, so nothing changed. --noinput doesn't ask."
@@ -49,28 +71,16 @@ def agrees(command: PubSubCommand, question: str) -> bool:
 
 def confirm(command: PubSubCommand, options: Options, question: str) -> None:
     if not options["noinput"] and not agrees(command, question):
-        raise CommandError("Cancelled; nothing changed.")
+        raise CommandError(CANCELLED)
 
 
-def progress(command: PubSubCommand, counts: Iterable[int]) -> int:
+def progress(command: PubSubCommand, counts: Iterable[int], expected: int = 0) -> int:
     """Run through the batches, showing the sum after the first few and then once a second."""
     total, due = 0, 0.0
     for count in counts:
         total += count
         if total >= 1000 and monotonic() > due:
-            command.stderr.write(f"{total:,} so far", style_func=str)
+            share = f" of {expected:,}" if expected >= total else ""
+            command.stderr.write(f"{total:,}{share} so far", style_func=str)
             due = monotonic() + 1
     return total
-
-
-def age(seconds: float | None) -> str:
-    if seconds is None:
-        return "-"
-    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:.0f}{unit}"
-    return f"{seconds:.0f}s"
-
-
-def body_text(body: bytes) -> str:
-    return body.decode(errors="backslashreplace")
