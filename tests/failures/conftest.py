@@ -1,0 +1,9 @@
+import pytest
+
+from testbed.proxy import Proxy
+
+
+@pytest.fixture
+def proxy(redis):
+    with Proxy(redis.port) as made:
+        yield made
