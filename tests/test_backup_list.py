@@ -60,7 +60,8 @@ def test_sweepers_that_race_a_publisher_lose_nothing(project, client, side, push
     for each in sweepers:
         each.join()
 
-    assert (sum(found), arrange(data_of(drain()))) == (2000, arrange(bodies(2000)))
+    assert arrange(data_of(drain())) == arrange(bodies(2000))
+    assert sum(found) == 2000
 
 
 def test_processed_keys_are_read_before_admission_and_set_only_after_handling(project, client):

@@ -61,7 +61,7 @@ def test_unknown_keys_wrong_values_and_conflicts_have_a_number_each(check):
     assert codes(check(GRUOP="a", LEASE="1")) == ["E001", "E002"]
     assert codes(check(DEFAULTS={"PLAIN_PUBSUB": True})) == ["E003"]
     with pytest.raises(SystemCheckError, match=r"reliable_pubsub\.E003"):
-        call_command("check")
+        call_command("check", "--tag", "reliable_pubsub")
 
 
 @pytest.mark.parametrize(

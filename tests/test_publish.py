@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import enum
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import TypedDict
@@ -224,6 +225,16 @@ def test_the_async_forms_publish_and_raise_alike(project):
     messages = drain()
     assert (ids_of(messages[:3]), messages[0].headers) == (ordered, {"h": "1"})
     assert sorted(ids_of(messages[3:])) == sorted(gathered)
+
+
+def test_threads_that_make_their_first_calls_together_send_each_once(project):
+    for _ in range(30):
+        project.configure()  # Forgets the connections.
+        with ThreadPoolExecutor(8) as threads:
+            list(threads.map(publish, ["orders"] * 8, range(8)))
+
+    status = project.status(group=None)
+    assert (status.published, status.duplicates) == (240, 0)
 
 
 def test_max_size_counts_encoded_bytes(project):

@@ -114,6 +114,16 @@ def test_a_burst_says_so_when_redis_is_not_there_or_has_no_such_database(project
     assert "DB index is out of range" in complaint(project)
 
 
+def test_a_consumer_that_needs_no_database_starts_while_it_is_out_of_reach(project, tmp_path):
+    unreachable = str(tmp_path / "missing" / "db.sqlite3")
+    project.configure(database={"ENGINE": "django.db.backends.sqlite3", "NAME": unreachable})
+    publish("orders", 1, id="a")
+
+    project.burst()
+
+    assert project.counts() == {"a": 1}
+
+
 def test_only_the_named_channels_are_consumed(project):
     project.configure({"orders": {}, "mail": {}})
     publish("orders", 1, id="o")
