@@ -3,7 +3,6 @@
 import argparse
 import ast
 import re
-from dataclasses import fields
 
 import pytest
 from django.core.management import load_command_class
@@ -13,6 +12,7 @@ import reliable_pubsub
 from reliable_pubsub import signals
 from reliable_pubsub.broker.scripts import base_key
 from reliable_pubsub.conf import Channel, Config
+from reliable_pubsub.conf.options import PER_CHANNEL, TOP_LEVEL
 from reliable_pubsub.consumer import watchdog
 from reliable_pubsub.operations.status import Status
 from tests.example import ROOT
@@ -75,12 +75,12 @@ def test_every_make_target_in_the_manual_exists():
 def test_every_setting_is_documented_with_its_default():
     rows = re.findall(r"(?m)^\| `([A-Z_]+)` \| `(.*?)` \|", page("settings"))
     actual = {
-        field.metadata["name"] or field.name.upper(): field.default
-        for field in (*fields(Config), *fields(Channel))
-        if field.metadata
+        name: getattr(kind, attribute, {})  # CHANNELS and DEFAULTS are no attributes.
+        for kind, options in ((Config, TOP_LEVEL), (Channel, PER_CHANNEL))
+        for name, (attribute, _) in options.items()
     }
     documented = {name: ast.literal_eval(default) for name, default in rows}
-    assert documented == actual | {"CHANNELS": {}, "DEFAULTS": {}}
+    assert documented == actual
 
 
 def test_every_system_check_is_documented():
