@@ -81,7 +81,9 @@ class ChannelSignal(Signal):
             call = async_to_sync(function) if is_async else function
             try:
                 call(signal=self, sender=channel, **details)
-            except (Exception, SystemExit):
+            except KeyboardInterrupt:
+                raise
+            except BaseException:  # SystemExit and CancelledError too.
                 logger.exception("The observer %s failed.", name, extra=about(channel))
 
 
