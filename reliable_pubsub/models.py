@@ -4,6 +4,7 @@ from django.db import models
 
 from .conf import get_config
 from .identity import MAX_ID_LENGTH
+from .log import printable
 
 M = TypeVar("M", bound=models.Model)
 
@@ -16,21 +17,36 @@ class Manager(models.Manager[M]):
         return rows.using(self._db or get_config().database)
 
 
+class NoRows(models.Manager[M]):
+    """Keeps dumpdata and the like away from a table that doesn't exist."""
+
+    def get_queryset(self) -> models.QuerySet[M]:
+        return super().get_queryset().none()
+
+
+class NameField(models.CharField):
+    """Holds any character and compares by case, whatever a MySQL database's defaults are."""
+
+    def db_type(self, connection: Any) -> str:
+        exact = " CHARACTER SET utf8mb4 COLLATE utf8mb4_bin" if connection.vendor == "mysql" else ""
+        return f"{super().db_type(connection)}{exact}"
+
+
 class ProcessedMessage(models.Model):
     """A message whose receivers' transaction committed, on a channel with DB_LOG."""
 
-    channel = models.CharField(max_length=200)
-    group = models.CharField(max_length=100)
-    message_id = models.CharField(max_length=MAX_ID_LENGTH)
+    channel = NameField(max_length=200)
+    group = NameField(max_length=100)
+    message_id = NameField(max_length=MAX_ID_LENGTH)
     published_at = models.DateTimeField()
     processed_at = models.DateTimeField()
     attempt = models.PositiveIntegerField()
     payload = models.JSONField(null=True, blank=True)
 
-    # A hash of channel, group and id, since some databases ignore case and trailing spaces.
+    # A hash of channel, group and id, since MySQL ignores trailing spaces.
     digest = models.CharField(max_length=32, default="", editable=False)
     admitted_at = models.BigIntegerField(null=True, editable=False)  # Redis's clock, in ms.
-    # An id may come again after DEDUP_TTL. Its latest use is True; NULLs never conflict.
+    # An id may come again after DEDUP_TTL. The row written last has True; NULLs never conflict.
     latest = models.BooleanField(null=True, editable=False)
 
     objects: Any = Manager()
@@ -42,18 +58,17 @@ class ProcessedMessage(models.Model):
         indexes = [models.Index(fields=["message_id"], name="pubsub_processed_id")]
 
     def __str__(self) -> str:
-        return f"{self.message_id} on {self.channel}"
+        return printable(f"{self.message_id} on {self.channel}")
 
 
 class OutboxMessage(models.Model):
     """A message that was published in a transaction and is not yet known to be in Redis."""
 
-    channel = models.CharField(max_length=200)
-    message_id = models.CharField(max_length=MAX_ID_LENGTH)
+    channel = NameField(max_length=200)
+    message_id = NameField(max_length=MAX_ID_LENGTH)
     body = models.BinaryField()
     created_at = models.DateTimeField()
 
-    channel_digest = models.CharField(max_length=32, editable=False)
     generated = models.BooleanField(editable=False)
     extras = models.TextField(editable=False)  # The stream entry's optional fields, as JSON.
     size = models.PositiveIntegerField(editable=False)
@@ -62,19 +77,22 @@ class OutboxMessage(models.Model):
 
     class Meta:
         indexes = [
-            models.Index(fields=["channel_digest", "id"], name="pubsub_outbox_order"),
+            models.Index(fields=["channel", "id"], name="pubsub_outbox_order"),
             models.Index(fields=["message_id"], name="pubsub_outbox_id"),
         ]
 
     def __str__(self) -> str:
-        return f"{self.message_id} on {self.channel}"
+        return printable(f"{self.message_id} on {self.channel}")
 
 
 class Dashboard(models.Model):
     """Has no table. It gives the admin a page for Redis's state, and holds its permissions."""
 
+    objects: Any = NoRows()
+
     class Meta:
         managed = False
+        base_manager_name = "objects"
         verbose_name_plural = "dashboard"
         default_permissions = ()
         permissions = [

@@ -1,22 +1,24 @@
 """The log of processed messages, whose unique row makes a transaction's effects happen once."""
 
-import base64
-import json
+import hashlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
-from django.db import IntegrityError, OperationalError, connections, transaction
+from django.db import DataError, Error, IntegrityError, connections, transaction
 from django.db.transaction import TransactionManagementError
 from django.utils import timezone
 
 from ..conf import Channel
 from ..log import about, logger
 from ..message import Delivery, Message
-from .tables import Table, digest, storable
+from . import payload
+from .tables import Table, storable
 
 BATCH = 900  # Below SQLite's limit on parameters.
-MAX_PAYLOAD_DEPTH = 30  # MariaDB takes deeper JSON for invalid.
+TRIES = 5
 
 table = Table("ProcessedMessage")
 
@@ -25,8 +27,8 @@ class LogUnavailable(Exception):
     """The row could not be written, through no fault of the message."""
 
 
-class _Conflict(Exception):
-    """Our own insert met another row. A receiver's IntegrityError is something else."""
+class _Again(Exception):
+    """Our own insert was refused. A receiver's IntegrityError is something else."""
 
 
 def run_once(
@@ -42,7 +44,9 @@ def run_once(
 
     A row counts if it has the same id and was admitted less than `window` ms apart.
     """
-    alias, committed, started = table.alias, [], False
+    alias, started = table.alias, False
+    connection = connections[alias]
+    outermost = not connection.in_atomic_block  # It is, except in a project's tests.
     row = table.model(
         channel=channel.name,
         group=group,
@@ -50,90 +54,111 @@ def run_once(
         published_at=storable(message.published_at),
         processed_at=timezone.now(),
         attempt=message.attempt,
-        payload=_payload(channel, delivery) if channel.db_log_payload else None,
-        digest=digest(channel.name, group, message.id),
+        payload=payload.of(channel, delivery) if channel.db_log_payload else None,
+        digest=_digest(channel.name, group, message.id),
         admitted_at=delivery.admitted_at,
         latest=True,
     )
-    for careful in (False, True, True):
-        try:
-            with transaction.atomic(alias):
-                if careful and not _make_room(row, window):
+    try:
+        if outermost and not connection.get_autocommit():
+            raise TransactionManagementError("autocommit is off, so nothing would be committed")
+        if row.payload is not None and not payload.fits(row.payload, alias):
+            _drop_payload(row, "it exceeds max_allowed_packet")
+        for tried in range(TRIES):
+            with suppress(_Again), transaction.atomic(alias):
+                _insert(row, alias, displace=tried > 0)
+                others = [at for pk, at in _rows_like(row, alias) if pk != row.pk]
+                if any(abs(at - row.admitted_at) < window for at in others):
+                    transaction.set_rollback(True, alias)
                     return False
-                try:
-                    row.save(force_insert=True, using=alias)
-                except IntegrityError as error:
-                    raise _Conflict from error
-                transaction.on_commit(lambda: committed.append(True), alias)
                 started = True
                 work()
-                _check_intact(alias, row)
-        except _Conflict:
-            continue
-        except BaseException as error:
-            if isinstance(error, OperationalError) and not started:
-                raise LogUnavailable(f"the log can't be written: {error}") from error
-            if not committed:
-                raise
-            fields = about(channel.name, message.id, message.attempt)
-            logger.exception("An on_commit callback of %r failed.", message.id, extra=fields)
-        return True
+                _check_intact(row, alias)
+                if outermost:
+                    _guard_callbacks(connection, message)
+                return True
+    except Error as error:
+        if started or not outermost:
+            raise
+        connection.close()  # After a failover, it may lead to a server that is read-only.
+        raise LogUnavailable(f"the log can't be written: {error}") from error
     raise LogUnavailable("other consumers keep logging the same id")
 
 
-def _make_room(row: Any, window: int) -> bool:
-    """Look at the id's other rows. Return False if one of them is this message's."""
-    others = table.rows.filter(digest=row.digest)
-    times = list(others.select_for_update().values_list("admitted_at", flat=True))
-    if any(abs(time - row.admitted_at) < window for time in times):
-        return False
-    row.latest = all(time < row.admitted_at for time in times) or None
-    if row.latest:
-        others.filter(admitted_at__in=times).update(latest=None)
-    return True
+def _insert(row: Any, alias: str, displace: bool) -> None:
+    """
+    Write the row as its id's latest, which makes all other writers of that id wait for us.
+
+    So the id's other rows are committed and stand still, whichever of them have been pruned.
+    """
+    if displace:
+        table.rows.filter(digest=row.digest, latest=True).update(latest=None)
+    try:
+        row.save(force_insert=True, using=alias)
+    except IntegrityError as error:
+        raise _Again from error
+    except DataError as error:
+        if row.payload is None:
+            raise
+        _drop_payload(row, error)
+        raise _Again from error
 
 
-def _check_intact(alias: str, row: Any) -> None:
+def _drop_payload(row: Any, reason: object) -> None:
+    row.payload = None
+    fields = about(row.channel, row.message_id, row.attempt)
+    logger.warning("Logging %r without its payload: %s", row.message_id, reason, extra=fields)
+
+
+def _rows_like(row: Any, alias: str) -> list[tuple[int, int]]:
+    # This runs twice for each message, and building a QuerySet would take most of the time.
+    with connections[alias].cursor() as cursor:
+        query = f"SELECT id, admitted_at FROM {table.quoted(alias)} WHERE digest = %s"
+        cursor.execute(query, [row.digest])
+        return list(cursor.fetchall())
+
+
+def _check_intact(row: Any, alias: str) -> None:
     """A database error that a receiver swallowed can undo the transaction without a word."""
-    connection = connections[alias]
-    if not connection.needs_rollback:
-        name = connection.ops.quote_name(row._meta.db_table)
-        with connection.cursor() as cursor:
-            cursor.execute(f"SELECT digest FROM {name} WHERE id = %s", [row.pk])
-            if cursor.fetchone() == (row.digest,):
-                return
+    cause = None
+    try:
+        if (row.pk, row.admitted_at) in _rows_like(row, alias):
+            return
+    except Error as error:
+        cause = error
     raise TransactionManagementError(
         "A receiver broke the transaction, probably by catching a database error outside an "
         "atomic() block of its own."
-    )
+    ) from cause
 
 
-def _payload(channel: Channel, delivery: Delivery) -> Any:
-    """Return the body as a JSON value; what a JSON column can't hold becomes JSON text."""
-    if channel.format == "json" or delivery.extra("hash"):
-        text = delivery.body.decode()
-        data = json.loads(text)
-        return text if "\\u0000" in text or _deeper_than(data, MAX_PAYLOAD_DEPTH) else data
-    if channel.format == "text":
-        text = delivery.body.decode()
-        return json.dumps(text) if "\0" in text else text
-    return base64.b64encode(delivery.body).decode()
+def _guard_callbacks(connection: Any, message: Message) -> None:
+    """A callback that raises would fail a message that is done, and drop the later callbacks."""
+
+    def call(function: Callable[[], object]) -> None:
+        try:
+            function()
+        except BaseException:
+            fields = about(message.channel, message.id, message.attempt)
+            logger.exception("An on_commit callback of %r failed.", message.id, extra=fields)
+
+    connection.run_on_commit = [
+        (savepoints, partial(call, function), False)
+        for savepoints, function, _ in connection.run_on_commit
+    ]
 
 
-def _deeper_than(data: Any, limit: int) -> bool:
-    if not isinstance(data, dict | list):
-        return False
-    items = data.values() if isinstance(data, dict) else data
-    return limit == 0 or any(_deeper_than(item, limit - 1) for item in items)
+def _digest(*parts: str) -> str:
+    return hashlib.blake2b("\0".join(parts).encode(), digest_size=16).hexdigest()
 
 
 def forget(channel: str, group: str, deliveries: list[Delivery], window: int) -> None:
     """Delete the rows that would make these messages be skipped."""
     times: dict[str, list[int]] = {}
     for delivery in deliveries:
-        times.setdefault(digest(channel, group, delivery.id), []).append(delivery.admitted_at)
+        times.setdefault(_digest(channel, group, delivery.id), []).append(delivery.admitted_at)
     rows = table.rows.filter(digest__in=times).values_list("pk", "digest", "admitted_at")
-    delete([pk for pk, key, at in rows if any(abs(at - time) < window for time in times[key])])
+    table.delete([pk for pk, key, at in rows if any(abs(at - t) < window for t in times[key])])
 
 
 def processed_before(cutoff: datetime) -> Iterator[list[Any]]:
@@ -144,7 +169,3 @@ def processed_before(cutoff: datetime) -> Iterator[list[Any]]:
     while batch := list(rows.filter(pk__gt=after)[:BATCH]):
         yield batch
         after = batch[-1].pk
-
-
-def delete(pks: list[int]) -> int:
-    return int(table.rows.filter(pk__in=pks).delete()[0])

@@ -1,6 +1,6 @@
 """Finds our tables, and spells values so that every database takes them alike."""
 
-import hashlib
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -14,6 +14,7 @@ from django.utils import timezone
 from ..conf import get_config
 
 _found: set[tuple[str, str]] = set()
+_statement_limits: dict[str, int] = {}
 
 
 class Table:
@@ -33,6 +34,23 @@ class Table:
         """All rows, from the database that is written to: a replica may lag."""
         return self.model.objects.using(self.alias)
 
+    def quoted(self, alias: str) -> str:
+        return connections[alias].ops.quote_name(self.model._meta.db_table)
+
+    def delete(self, pks: Sequence[int]) -> int:
+        alias = self.alias
+        if connections[alias].vendor != "mysql" or not pks:
+            return int(self.rows.filter(pk__in=pks).delete()[0])
+        # For IN, MySQL scans a small table and waits for others' uncommitted rows. A join doesn't.
+        name, chosen = self.quoted(alias), " UNION ALL ".join(["SELECT %s AS id"] * len(pks))
+        with connections[alias].cursor() as cursor:
+            cursor.execute(
+                f"DELETE {name} FROM ({chosen}) AS chosen "
+                f"STRAIGHT_JOIN {name} FORCE INDEX (PRIMARY) ON {name}.id = chosen.id",
+                pks,
+            )
+            return int(cursor.rowcount)
+
     def exists(self) -> bool:
         """Ask the catalogue, since a failed query would break the caller's transaction."""
         key = (self.alias, self.model._meta.db_table)
@@ -49,8 +67,15 @@ def _forget(**kwargs: Any) -> None:
     _found.clear()
 
 
-def digest(*parts: str) -> str:
-    return hashlib.blake2b("\0".join(parts).encode(), digest_size=16).hexdigest()
+def statement_limit(alias: str) -> int | None:
+    """Return the most bytes in a statement. MySQL drops a connection that sends more."""
+    if connections[alias].vendor != "mysql":
+        return None
+    if alias not in _statement_limits:
+        with connections[alias].cursor() as cursor:
+            cursor.execute("SELECT @@max_allowed_packet")
+            _statement_limits[alias] = cursor.fetchone()[0]
+    return _statement_limits[alias]
 
 
 def storable(when: datetime) -> datetime:

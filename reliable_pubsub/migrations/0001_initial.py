@@ -1,5 +1,7 @@
 from django.db import migrations, models
 
+import reliable_pubsub.models
+
 
 class Migration(migrations.Migration):
     initial = True
@@ -24,6 +26,7 @@ class Migration(migrations.Migration):
                     ("manage_dead_letters", "Can replay and discard dead letters"),
                 ],
                 "managed": False,
+                "base_manager_name": "objects",
                 "default_permissions": (),
             },
         ),
@@ -36,18 +39,17 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("channel", models.CharField(max_length=200)),
-                ("message_id", models.CharField(max_length=255)),
+                ("channel", reliable_pubsub.models.NameField(max_length=200)),
+                ("message_id", reliable_pubsub.models.NameField(max_length=255)),
                 ("body", models.BinaryField()),
                 ("created_at", models.DateTimeField()),
-                ("channel_digest", models.CharField(editable=False, max_length=32)),
                 ("generated", models.BooleanField(editable=False)),
                 ("extras", models.TextField(editable=False)),
                 ("size", models.PositiveIntegerField(editable=False)),
             ],
             options={
                 "indexes": [
-                    models.Index(fields=["channel_digest", "id"], name="pubsub_outbox_order"),
+                    models.Index(fields=["channel", "id"], name="pubsub_outbox_order"),
                     models.Index(fields=["message_id"], name="pubsub_outbox_id"),
                 ],
             },
@@ -61,9 +63,9 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("channel", models.CharField(max_length=200)),
-                ("group", models.CharField(max_length=100)),
-                ("message_id", models.CharField(max_length=255)),
+                ("channel", reliable_pubsub.models.NameField(max_length=200)),
+                ("group", reliable_pubsub.models.NameField(max_length=100)),
+                ("message_id", reliable_pubsub.models.NameField(max_length=255)),
                 ("published_at", models.DateTimeField()),
                 ("processed_at", models.DateTimeField()),
                 ("attempt", models.PositiveIntegerField()),

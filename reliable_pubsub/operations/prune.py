@@ -18,19 +18,26 @@ def prune(older_than: timedelta) -> Iterator[tuple[int, int]]:
         raise OperationError("The log has no table yet: run `manage.py migrate`.")
     needs = cache(_needs)
     for batch in processed.processed_before(timezone.now() - older_than):
-        spent = []
+        # Asked again for each batch, since a rewind or a replay may come during a long run.
+        unfinished_since, spent = cache(_unfinished_since), []
         for row in batch:
             since, dead_ids = needs(row.channel, row.group)
+            since = min(since, unfinished_since(row.channel, row.group))
             if (row.admitted_at or 0) < since and row.message_id not in dead_ids:
                 spent.append(row.pk)
-        yield processed.delete(spent), len(batch) - len(spent)
+        yield processed.table.delete(spent), len(batch) - len(spent)
 
 
 def _needs(name: str, group: str) -> tuple[int, set[str]]:
     """Return what the group may still get: all admitted since a time, and its dead letters."""
+    # The time comes first, so that it covers a message that dies while we read.
+    if not (since := _unfinished_since(name, group)):
+        return 0, set()
+    batches = dead.batches(get_config().channel(name), group)
+    return since, {letter.id for batch in batches for letter in batch}
+
+
+def _unfinished_since(name: str, group: str) -> int:
     if (channel := get_config().channels.get(name)) is None:
-        return 0, set()  # Another service's rows, perhaps on another Redis.
-    # Before and after, since a message may die or be replayed while we read.
-    since = inspection.unfinished_since(channel, group)
-    dead_ids = {letter.id for batch in dead.batches(channel, group) for letter in batch}
-    return min(since, inspection.unfinished_since(channel, group)), dead_ids
+        return 0  # Another service's rows, perhaps on another Redis.
+    return inspection.unfinished_since(channel, group)

@@ -36,13 +36,14 @@ def relay(command: PubSubCommand, options: Options) -> None:
         sent, errors = relay_all()
         command.say(f"Sent {sum(sent.values()):,}.")
         if errors:
-            raise CommandError(printable(f"Rows are still waiting: {errors[0]}"))
+            causes = " ".join(dict.fromkeys(f"{str(each).rstrip('.')}." for each in errors))
+            raise CommandError(printable(f"Rows are still waiting: {causes}"))
         return
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.default_int_handler)
-    command.say("Ready, relaying the outbox.")
     with contextlib.suppress(KeyboardInterrupt):  # Stopping half way is as safe as a crash.
+        command.say("Ready, relaying the outbox.")
         relay_until(stop)
 
 
@@ -58,4 +59,5 @@ def prune_log(command: PubSubCommand, options: Options) -> None:
 
     confirm(command, options, f"Delete the log's rows older than {older_than} for good?")
     total = progress(command, deleted())
-    command.say(f"Deleted {total:,} rows; kept {kept:,} whose message could still be delivered.")
+    rows = "row" if total == 1 else "rows"
+    command.say(f"Deleted {total:,} {rows}; kept {kept:,} whose message could still be delivered.")

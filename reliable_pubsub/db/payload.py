@@ -1,0 +1,44 @@
+"""Turns a body into a value that every database's JSON column takes."""
+
+import base64
+import json
+from typing import Any
+
+import msgspec
+
+from ..conf import Channel
+from ..message import Delivery
+from .tables import statement_limit
+
+MAX_DEPTH = 30  # MariaDB takes deeper JSON for invalid.
+OTHER_COLUMNS = 8192  # Bytes of the statement.
+
+
+def of(channel: Channel, delivery: Delivery) -> Any:
+    """Return JSON as it is, if a column can hold it; else text; and bytes as base64."""
+    body = delivery.body
+    if channel.format == "json" or delivery.extra("hash"):
+        try:
+            data = msgspec.json.decode(body)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            pass  # A SCHEMA may have skipped that part.
+        else:
+            if b"\\u0000" not in body and not _deeper_than(data, MAX_DEPTH):
+                return data
+    elif channel.format == "bytes":
+        return base64.b64encode(body).decode()
+    return body.decode(errors="backslashreplace").replace("\0", "\\x00")  # For PostgreSQL.
+
+
+def fits(payload: Any, alias: str) -> bool:
+    if (limit := statement_limit(alias)) is None:
+        return True
+    text = json.dumps(payload)
+    return len(text) + sum(map(text.count, "\\'\"")) + OTHER_COLUMNS < limit
+
+
+def _deeper_than(data: Any, limit: int) -> bool:
+    if not isinstance(data, dict | list):
+        return False
+    items = data.values() if isinstance(data, dict) else data
+    return limit == 0 or any(_deeper_than(item, limit - 1) for item in items)
