@@ -1,11 +1,13 @@
 """OpenTelemetry spans, made only if the project has set a tracer provider."""
 
 import sys
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from .conf import get_config
+from .log import brief, describe
 from .message import Entry, Message
 
 
@@ -25,7 +27,11 @@ def sending(channel: str, entries: Sequence[Entry]) -> Iterator[Mapping[str, str
     with _span("send", channel, {}, kind=trace.SpanKind.PRODUCER) as span:
         headers: dict[str, str] = {}
         propagate.inject(headers)
-        yield headers
+        try:
+            yield headers
+        except Exception as error:
+            span.set_attribute("error.type", type(error).__qualname__)
+            raise
         if len(entries) == 1:
             span.set_attribute("messaging.message.id", entries[0].id)
         else:
@@ -47,11 +53,20 @@ def processing(message: Message, errors: Sequence[BaseException]) -> Iterator[No
         with _span("process", message.channel, attributes, kind=trace.SpanKind.CONSUMER) as span:
             yield
             for error in errors:
-                span.record_exception(error)
+                span.add_event("exception", _exception_fields(error))
                 span.set_attribute("error.type", type(error).__qualname__)
                 span.set_status(trace.StatusCode.ERROR)
     finally:
         context.detach(token)
+
+
+def _exception_fields(error: BaseException) -> dict[str, str]:
+    """Unlike record_exception(), this survives a broken __str__(), and gives valid UTF-8."""
+    return {
+        "exception.type": type(error).__qualname__,
+        "exception.message": brief(describe(error)),
+        "exception.stacktrace": brief("".join(traceback.format_exception(error)), 16_000),
+    }
 
 
 def _span(operation: str, channel: str, attributes: dict[str, Any], kind: Any) -> Any:

@@ -17,6 +17,7 @@ from ..signals import message_dead, messages_recovered
 
 LABELS = ["channel", "group"]
 BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600)
+REASONS = ("startup", "interval", "pause", "reconnect")
 GAUGES = {
     "backlog": "Messages waiting to be fetched.",
     "in_flight": "Messages that consumers hold.",
@@ -41,10 +42,12 @@ class Metrics(Collector):
         for channel in channels:  # So that rate() sees the first event too.
             for outcome in ("handled", "failed", "dead"):
                 self._outcomes.labels(channel.name, group, outcome)
+            for reason in REASONS:
+                self._recovered.labels(channel.name, group, reason)
 
     def serve(self, address: str, port: int) -> None:
-        start_http_server(port, address)
         REGISTRY.register(self)
+        start_http_server(port, address)
         message_dead.connect(self._on_dead)
         messages_recovered.connect(self._on_recovered)
 
@@ -76,7 +79,7 @@ class Metrics(Collector):
             skipped.add_metric([channel.name], state.duplicates)
             for group in (each for each in state.groups if each.name == self._group):
                 labels = [channel.name, group.name]
-                age.add_metric(labels, (state.now - (group.oldest_at or state.now)) / 1000)
+                age.add_metric(labels, max(state.now - (group.oldest_at or state.now), 0) / 1000)
                 for name, gauge in gauges.items():
                     gauge.add_metric(labels, getattr(group, name))
         yield from (*gauges.values(), age, skipped)
