@@ -34,15 +34,15 @@ def redis(servers):
     return servers
 
 
-def test_one_consumer_serves_channels_on_several_shards(project, redis):
-    project.configure({name: {} for name in CHANNELS})
-    ids = [each for name in CHANNELS for each in publish_many(name, range(10))]
+def test_channels_spread_over_the_shards_and_one_consumer_serves_them_all(project, redis):
+    names = [f"channel-{n}" for n in range(12)]
+    project.configure({name: {} for name in names})
+    ids = [each for name in names for each in publish_many(name, range(10))]
 
     project.burst()
 
-    for name in CHANNELS:
-        assert redis.primary(name).command("XLEN", f"pubsub:v1:{{{name}}}:stream") == 10
-    assert len({redis.primary(name) for name in CHANNELS}) > 1
+    streams = [len(node.command("KEYS", "*:stream")) for node in redis.nodes if node.is_primary()]
+    assert (len(streams), sum(streams), all(streams)) == (3, 12, True)
     assert project.counts() == Counter(ids)
 
 

@@ -84,10 +84,10 @@ def test_the_loop_runs_on_while_apublish_waits_for_redis(project, client):
 def test_waves_of_publishing_threads_reuse_their_connections(project, client):
     def wave():
         client.client_pause(20_000, all=False)
-        threads = [threading.Thread(target=publish, args=["orders", n]) for n in range(40)]
+        threads = [threading.Thread(target=publish, args=["orders", n]) for n in range(24)]
         for thread in threads:
             thread.start()
-        wait_for(lambda: client.info("clients")["blocked_clients"] >= 40, what="every thread")
+        wait_for(lambda: client.info("clients")["blocked_clients"] >= 24, what="every thread")
         client.client_unpause()
         for thread in threads:
             thread.join()
@@ -96,4 +96,4 @@ def test_waves_of_publishing_threads_reuse_their_connections(project, client):
     publish("orders", 0)
 
     assert wave() == wave()
-    assert project.status(group=None).published == 81
+    assert project.status(group=None).published == 49

@@ -1,5 +1,6 @@
 """Publishers and consumers follow the primary that the sentinels name."""
 
+import threading
 import time
 from collections import Counter
 
@@ -9,7 +10,7 @@ from django.core.management.base import SystemCheckError
 
 from reliable_pubsub import PublishError, publish, publish_many
 from reliable_pubsub.broker.client import UNWATCHED_AFTER
-from reliable_pubsub.broker.topology import ASKING_TIME, TRUST
+from reliable_pubsub.broker.topology import TRUST, Sentinel
 from testbed.ports import HOST, free_port
 from testbed.proxy import Proxy
 from testbed.redis_servers import SentinelSet
@@ -92,18 +93,31 @@ def test_a_dead_and_a_frozen_sentinel_stop_nothing(project, redis):
     assert project.counts() == Counter(ids)
 
 
-def test_publishing_keeps_its_primary_and_does_not_wait_while_no_sentinel_answers(project, redis):
+def test_no_caller_waits_twice_for_a_silent_sentinel_and_its_return_is_noticed(
+    project, redis, monkeypatch
+):
+    askers, ask = [], Sentinel._ask
+
+    def spy(*args):
+        askers.append(threading.current_thread())
+        return ask(*args)
+
+    def asks_to_publish():
+        askers.clear()
+        publish("orders", 1)
+        return askers.count(threading.current_thread())
+
+    monkeypatch.setattr(Sentinel, "_ask", spy)
+    monkeypatch.setattr("reliable_pubsub.broker.topology.TRUST", 0)
     with Proxy(redis.sentinels[0].port) as proxy:
         project.configure(cache=with_options(redis, SENTINELS=[(HOST, proxy.port)]))
         publish("orders", 0)
-        proxy.silence()
-        waits, end = [], time.monotonic() + 3.5
-        while (started := time.monotonic()) < end:
-            publish("orders", 1)
-            waits.append(time.monotonic() - started)
-            time.sleep(0.01)
 
-    assert sum(wait >= ASKING_TIME for wait in waits) <= 1  # The call that finds it silent.
+        proxy.silence()
+        assert sum(asks_to_publish() for _ in range(10)) <= 1
+
+        proxy.resume()
+        assert wait_for(asks_to_publish)
 
 
 def test_an_unknown_service_name_is_refused_by_name(project, redis):
