@@ -1,12 +1,21 @@
 """Redis pub/sub for Django that recovers missed messages and skips duplicates."""
 
-from .exceptions import BacklogFull, InvalidMessage, PublishError, PublishUncertain, Reject, Retry
+from .exceptions import (
+    BacklogFull,
+    BrokerError,
+    InvalidMessage,
+    PublishError,
+    PublishUncertain,
+    Reject,
+    Retry,
+)
 from .message import Message, Outgoing
 from .publisher import apublish, apublish_many, publish, publish_many
 from .recovery import recover_lost_messages
 
 __all__ = [
     "BacklogFull",
+    "BrokerError",
     "InvalidMessage",
     "Message",
     "Outgoing",

@@ -1,6 +1,7 @@
 """Admits what outside publishers send: live bodies, and the backup list."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,6 +17,10 @@ from .message import Entry
 
 HASHES_PER_BATCH = 32  # They are read whole, and are meant for large messages.
 HASH_WAIT = 2.0  # A publisher may push the id just before it writes the hash.
+LOOK_AHEAD = 2000
+SEEN_FOR = 10.0  # Later than this, the same id may be another push.
+
+_seen: dict[Channel, dict[str, float]] = {}
 
 
 class Swept(NamedTuple):
@@ -87,14 +92,14 @@ def _from_hashes(channel: Channel, items: list[bytes]) -> list[Entry]:
     hashes: dict[str, dict[bytes, bytes]] = {}
     # An older consumer may have handled the message, and deleted its hash.
     missing = list(set(ids.values()) - backup.processed(channel, list(ids.values()))) if ids else []
-    deadline = time.monotonic() + HASH_WAIT
     while missing:
         hashes.update(zip(missing, backup.contents(channel, missing), strict=True))
         missing = [message_id for message_id in missing if not hashes[message_id]]
-        if time.monotonic() > deadline:
+        if not missing or time.monotonic() > _first_seen(channel, missing) + HASH_WAIT:
             break
-        if missing:
-            time.sleep(0.02)
+        time.sleep(0.02)
+    for message_id in ids.values():
+        _seen.get(channel, {}).pop(message_id, None)
     unusable = {"missing": "the backup list's entry is not a valid id"}
     return [
         _from_hash(channel, ids[item], hashes.get(ids[item], {}))
@@ -102,6 +107,19 @@ def _from_hashes(channel: Channel, items: list[bytes]) -> list[Entry]:
         else Entry(identity.content_id(item), item, extras=unusable)
         for item in items
     ]
+
+
+def _first_seen(channel: Channel, ids: list[str]) -> float:
+    """
+    Return since when all these ids have been on the list, as far as we know.
+
+    Looking ahead lets a long run of expired hashes share one wait.
+    """
+    now, seen = time.monotonic(), _seen.get(channel, {})
+    if any(seen.get(each, -math.inf) < now - SEEN_FOR for each in ids):
+        ahead = filter(None, map(_as_id, backup.read(channel, LOOK_AHEAD)[1]))
+        seen = _seen[channel] = dict.fromkeys([*ids, *ahead], now)
+    return max(seen.get(each, now) for each in ids)
 
 
 def _as_id(item: bytes) -> str | None:

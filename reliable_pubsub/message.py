@@ -46,6 +46,8 @@ class Delivery(msgspec.Struct, gc=False, eq=False):
     body: bytes
     extras: dict[str, str] | None = None  # The entry's optional fields, and the group's record.
     lost: bool = False  # The lease ran out, so its outcome no longer counts.
+    receiver: str = ""  # The one that is running.
+    succeeded: tuple[str, ...] = ()  # In this attempt.
 
     def extra(self, name: str, default: str = "") -> str:
         return self.extras.get(name, default) if self.extras else default
@@ -65,6 +67,10 @@ class Delivery(msgspec.Struct, gc=False, eq=False):
     @property
     def report(self) -> "Report":
         return msgspec.json.decode(self.extra("report", "{}"), type=Report)
+
+    @property
+    def all_succeeded(self) -> list[str]:
+        return [*self.report.succeeded, *self.succeeded]
 
     def message(self, data: Any) -> Message:
         return Message(

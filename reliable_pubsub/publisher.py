@@ -41,7 +41,9 @@ def publish(
 def publish_many(channel: str, items: Iterable[Any]) -> list[str]:
     """Check all the items, then publish them in order. Each is data, or an Outgoing."""
     options = get_config().channel(channel, InvalidMessage)
-    if isinstance(items, str | bytes | Mapping):
+    if isinstance(items, str | bytes | bytearray | memoryview | Mapping) or not isinstance(
+        items, Iterable
+    ):
         raise InvalidMessage(f"publish_many() takes a list of items, not a {type(items).__name__}.")
     if tracing.enabled():
         return _publish_traced(options, items)
@@ -134,9 +136,10 @@ def _send(channel: Channel, runs: Runs, deadline: float = 0) -> None:
 def _explain(channel: Channel, run: Sequence[Entry], cause: BrokerError) -> PublishError:
     error = PublishError(f"Nothing was published on {channel.name!r}: {cause}.")
     if cause.uncertain:
+        window = admission.RESEND_WINDOW if run[0].generated else channel.dedup_ttl
         error = PublishUncertain(
             f"Message {run[0].id!r} on {channel.name!r} may or may not be stored: {cause}. "
-            "Publishing it again with that id is safe for two minutes."
+            f"Publishing it again with that id is safe for {window:g} s."
         )
         error.ids = [entry.id for entry in run]
     error.__cause__ = cause

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from time import monotonic
+from typing import TypeVar
 
 from django.db import Error as DatabaseError
 
@@ -13,12 +15,28 @@ from .exceptions import BrokerError
 from .log import about, logger
 from .signals import messages_recovered
 
+T = TypeVar("T")
+
+TIDY_INTERVAL = 0.5  # During a long sweep.
+
 
 @dataclass
 class Findings:
     counts: Counter[str] = field(default_factory=Counter)
     errors: dict[str, Exception] = field(default_factory=dict)
     full: set[str] = field(default_factory=set)  # Their lists wait for room in the backlog.
+
+    def sift(
+        self, channels: Sequence[Channel], results: Sequence[T | Exception]
+    ) -> dict[Channel, T]:
+        """Note the errors among the channels' results, and return the rest."""
+        good = {}
+        for channel, result in zip(channels, results, strict=True):
+            if isinstance(result, Exception):
+                self.errors[channel.name] = result
+            else:
+                good[channel] = result
+        return good
 
     def report(self, reason: str) -> int:
         for channel, count in (+self.counts).items():
@@ -40,7 +58,7 @@ def recover_lost_messages(channel: str | None = None) -> int:
 def recover_now(channels: Sequence[Channel], reason: str) -> int:
     """Run a whole pass on this thread, outbox included, and raise if Redis failed."""
     names = {channel.name for channel in channels}
-    findings = recover(channels, may_free=names)
+    findings = recover(channels, lambda: names)
     try:
         findings.counts.update(relay.relay_all()[0])
     except DatabaseError as error:
@@ -53,57 +71,69 @@ def recover_now(channels: Sequence[Channel], reason: str) -> int:
 
 def recover(
     channels: Sequence[Channel],
-    *,
-    may_free: Collection[str],
-    carry_on: Callable[[], bool] = lambda: True,
+    may_free: Callable[[], Collection[str]],
+    carry_on: Callable[[Collection[Channel]], bool] = lambda sweeping: True,
 ) -> Findings:
     """
     Do the Redis side of a pass. One channel's trouble stops no other.
 
-    Leases are freed on the channels in `may_free`. `carry_on` is called between batches.
+    `may_free` names the channels whose expired leases may be freed. `carry_on` is called
+    between batches, with the channels whose lists are still being swept.
     """
     findings = Findings()
-    try:
-        servers = upkeep.servers(channels)
-    except BrokerError as error:
-        servers = [error] * len(channels)
-    reachable = []
-    for channel, server in zip(channels, servers, strict=True):
-        if isinstance(server, Exception):
-            findings.errors[channel.name] = server
-        else:
-            reachable.append((channel, server))
+    reachable = _tidy(channels, findings, may_free, lambda: carry_on(()))
+    tidied_at = monotonic()
+    # Only what is there now, a batch each in turn: a pass must end, however fast lists grow.
+    left = _list_lengths([each for each in reachable if each.plain_pubsub], findings)
+    while left and carry_on(left):
+        channel = next(iter(left))
+        if (length := _sweep(channel, left.pop(channel), findings)) > 0:
+            left[channel] = length
+        if monotonic() > tidied_at + TIDY_INTERVAL:
+            _tidy(channels, findings, may_free, lambda: carry_on(left))
+            tidied_at = monotonic()
+    return findings
 
-    config = get_config()
-    for channel, server in reachable:
+
+def _tidy(
+    channels: Sequence[Channel],
+    findings: Findings,
+    may_free: Callable[[], Collection[str]],
+    carry_on: Callable[[], bool],
+) -> list[Channel]:
+    """Free leases and trim. Return the channels whose server answered."""
+    try:
+        servers = findings.sift(channels, upkeep.servers(channels))
+    except BrokerError as error:
+        servers = findings.sift(channels, [error] * len(channels))
+    config, expired = get_config(), may_free()
+    for channel, server in servers.items():
         # After a restart of Redis, consumers get one lease to come back. Uptime is rounded.
-        if channel.name in may_free and server.uptime + 1 >= config.lease:
+        if channel.name in expired and server.uptime + 1 >= config.lease:
             try:
                 findings.counts[channel.name] += upkeep.free(channel, config.group)
             except BrokerError as error:
                 findings.errors[channel.name] = error
-    _sweep([channel for channel, _ in reachable if channel.plain_pubsub], findings, carry_on)
-    while reachable and carry_on():
-        results = list(zip(reachable, upkeep.trim(reachable), strict=True))
-        findings.errors |= {c.name: more for (c, _), more in results if isinstance(more, Exception)}
-        reachable = [pair for pair, more in results if more == 1]
-    return findings
+    trimming = list(servers)
+    while trimming and carry_on():
+        more = findings.sift(trimming, upkeep.trim([(each, servers[each]) for each in trimming]))
+        trimming = [each for each in more if more[each]]
+    return list(servers)
 
 
-def _sweep(channels: list[Channel], findings: Findings, carry_on: Callable[[], bool]) -> None:
-    # Only what is there now, a batch each in turn: a pass must end, however fast lists grow.
-    work = list(zip(channels, backup.lengths(channels), strict=True)) if channels else []
-    for channel, length in work:
-        if isinstance(length, Exception):
-            findings.errors[channel.name] = length
-        elif length > 0 and carry_on():
-            try:
-                swept = intake.sweep_batch(channel)
-            except BrokerError as error:
-                findings.errors[channel.name] = error
-                continue
-            findings.counts[channel.name] += swept.new
-            if swept.full:
-                findings.full.add(channel.name)
-            elif swept.left:
-                work.append((channel, length - swept.taken))
+def _list_lengths(channels: list[Channel], findings: Findings) -> dict[Channel, int]:
+    lengths = findings.sift(channels, backup.lengths(channels) if channels else [])
+    return {channel: length for channel, length in lengths.items() if length}
+
+
+def _sweep(channel: Channel, length: int, findings: Findings) -> int:
+    """Sweep one batch, and return how much of `length` this pass should still take."""
+    try:
+        swept = intake.sweep_batch(channel)
+    except BrokerError as error:
+        findings.errors[channel.name] = error
+        return 0
+    findings.counts[channel.name] += swept.new
+    if swept.full:
+        findings.full.add(channel.name)
+    return 0 if swept.full else min(length - swept.taken, swept.left)

@@ -1,5 +1,6 @@
 """Puts entries into a channel's stream."""
 
+import os
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from ..conf import Channel
 from ..exceptions import BacklogFull, BrokerError
 from ..message import Entry
 from . import backup
-from .client import get_client
+from .client import PATIENCE, get_client
 from .scripts import Script, milliseconds
 
 RESEND_WINDOW = 120.0  # How long a generated id is remembered.
@@ -56,6 +57,8 @@ def admit(
     A `token` says that the ids are "<token>.<n>", and that no other call has used it.
     """
     processed = _processed(channel, entries, deadline) if channel.plain_pubsub else ()
+    if channel.dedup_ttl < PATIENCE:  # The ids could be forgotten before a resend.
+        token = token or os.urandom(16).hex()
     dedup_ttl = milliseconds(channel.dedup_ttl)
     ttls = (b"%d" % dedup_ttl, b"%d" % milliseconds(generated_ttl))
     args = [channel.max_backlog, dedup_ttl, channel.name if echo else "", token]

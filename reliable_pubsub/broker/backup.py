@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from time import monotonic
 
 from ..conf import Channel
+from ..exceptions import Refused
 from .client import PATIENCE, get_client
 from .link import as_dict
 from .scripts import Command, Script, milliseconds
@@ -17,7 +18,13 @@ _DROPPED = Script("count_dropped")
 
 def lengths(channels: Sequence[Channel]) -> list[int | Exception]:
     keys = [channel.backup_list for channel in channels]
-    return get_client().attempt([Command(key, ("LLEN", key)) for key in keys])
+    replies = get_client().attempt([Command(key, ("LLEN", key)) for key in keys])
+    return [
+        Refused(f"the backup list {key} can't be read: {reply}")
+        if isinstance(reply, Refused)
+        else reply
+        for key, reply in zip(keys, replies, strict=True)
+    ]
 
 
 def read(channel: Channel, most: int) -> tuple[int, list[bytes]]:

@@ -72,7 +72,7 @@ class Client:
         """Try the commands once, in a round trip per server. One that fails yields its error."""
         results: list[Any] = [None] * len(commands)
         by_node: dict[Node, list[int]] = {}
-        deadline = deadline or monotonic() + 30 * SILENCE
+        deadline = deadline or monotonic() + 2 * PATIENCE
         try:
             servers = self.topology(deadline)
             for index, command in enumerate(commands):

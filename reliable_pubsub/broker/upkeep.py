@@ -37,7 +37,7 @@ def servers(channels: Sequence[Channel]) -> list[Server | Exception]:
     keys = [base_key(channel.name) for channel in channels]
     nodes = [client.topology(deadline).node(key, deadline) for key in keys]
     asked = dict(zip(nodes, keys, strict=True))
-    replies = client.attempt([Command(key, ("INFO",)) for key in asked.values()])
+    replies = client.attempt([Command(key, ("INFO",)) for key in asked.values()], deadline=deadline)
     described = dict(zip(asked, map(_describe, replies), strict=True))
     return [described[node] for node in nodes]
 

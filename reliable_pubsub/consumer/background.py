@@ -2,13 +2,14 @@
 
 import threading
 from collections import Counter
+from collections.abc import Collection
 from time import monotonic
 
 from django.db import Error as DatabaseError
 from django.db import connections
 
 from .. import relay
-from ..conf import get_config
+from ..conf import Channel, get_config
 from ..db import health
 from ..log import Outage
 from ..recovery import Findings, recover
@@ -36,14 +37,14 @@ class Recoverer:
         self._seen = self._gaps()
         reason, due = "startup", 0.0
         while not self.stopped:
-            self._carry_on()
+            self.moved_at = monotonic()
+            listener.listen()
             reason = self._reason() or reason
-            may_free = self._leases.may_free()
-            if reason != "interval" or may_free or monotonic() >= due:
-                findings = recover(self._channels, may_free=may_free, carry_on=self._carry_on)
-                for name in may_free:
-                    self._leases.lanes[name].peer_expired = False
-                self._report(findings, self._reason(peek=True) or reason)
+            if reason != "interval" or self._leases.may_free() or monotonic() >= due:
+                findings = recover(self._channels, self._claim_expired, self._carry_on)
+                if reason == "interval":  # A gap during the pass explains its findings better.
+                    reason = self._reason(peek=True) or reason
+                self._report(findings, reason)
                 listener.resume()
                 reason = "interval"
                 due = monotonic() + (
@@ -56,9 +57,17 @@ class Recoverer:
         listener.close()
         connections.close_all()
 
-    def _carry_on(self) -> bool:
+    def _claim_expired(self) -> set[str]:
+        names = self._leases.may_free()
+        for name in names:
+            self._leases.lanes[name].peer_expired = False
+        return names
+
+    def _carry_on(self, sweeping: Collection[Channel]) -> bool:
         self.moved_at = monotonic()
         self.listener.listen()
+        if sweeping:  # One channel's long list must not hold up another's live messages.
+            self.listener.admit(besides=sweeping)
         return not self.stopped
 
     def _gaps(self) -> tuple[int, int]:

@@ -77,7 +77,7 @@ class Handler:
         elif errors := self.run(delivery, message, receivers):
             errors = self._second_chance(delivery, message, receivers, errors)
         if errors:
-            return self._conclude(delivery, message, receivers, errors)
+            return self._conclude(delivery, message, errors)
         if self._outage.failing:
             self._outage.ended()
         return None
@@ -94,9 +94,9 @@ class Handler:
                 run = sync_to_async(self._run_on_thread, thread_sensitive=False, executor=threads)
                 errors += await run(delivery, message, blocking)
             for receiver in receivers[len(blocking) :]:
-                errors += await self._run_async(message, receiver)
+                errors += await self._run_async(delivery, message, receiver)
         if errors:
-            return await sync_to_async(self._conclude)(delivery, message, receivers, errors)
+            return await sync_to_async(self._conclude)(delivery, message, errors)
         self._outage.ended()
         return None
 
@@ -124,6 +124,7 @@ class Handler:
     ) -> list[Error]:
         errors = []
         for receiver in receivers:
+            delivery.receiver = name = receiver[0]
             try:
                 result = receiver[1](signal=message_received, sender=self._name, message=message)
                 # By the result, since a decorator can hide that a function is async.
@@ -131,6 +132,9 @@ class Handler:
                     self._wait(result)
             except BaseException as error:  # Even sys.exit() only fails the message.
                 errors.append(Error(receiver, error))
+            else:
+                if not self._channel.db_log:  # There, a failure rolls every receiver back.
+                    delivery.succeeded += (name,)
         return errors
 
     def _run_logged(
@@ -170,13 +174,17 @@ class Handler:
             state = health.heal()
         return _excused(errors) if state is Health.DOWN else errors
 
-    async def _run_async(self, message: Message, receiver: Receiver) -> list[Error]:
+    async def _run_async(
+        self, delivery: Delivery, message: Message, receiver: Receiver
+    ) -> list[Error]:
+        delivery.receiver = receiver.name
         for _ in range(2):  # As in _second_chance().
             try:
                 await receiver.function(signal=message_received, sender=self._name, message=message)
             except BaseException as error:
                 errors = [Error(receiver, error)]
             else:
+                delivery.succeeded += (receiver.name,)
                 return []
             if (state := await sync_to_async(health.heal)()) is not Health.RECONNECTED:
                 break
@@ -189,20 +197,14 @@ class Handler:
         message = delivery.message(delivery.body)
         if isinstance(error, policy.Crashed):  # Its attempts have been counted already.
             message = msgspec.structs.replace(message, attempt=delivery.attempts)
-        return self._conclude(delivery, message, [], [Error(None, error)])
+        return self._conclude(delivery, message, [Error(None, error)])
 
-    def _conclude(
-        self, delivery: Delivery, message: Message, receivers: list[Receiver], errors: list[Error]
-    ) -> Failure:
-        succeeded = delivery.report.succeeded
-        if not self._channel.db_log:
-            failed = [error.receiver for error in errors]
-            succeeded += [each.name for each in receivers if each not in failed]
+    def _conclude(self, delivery: Delivery, message: Message, errors: list[Error]) -> Failure:
         for _, exception in errors:
             if isinstance(exception, NoReceiver | DatabaseDown | processed.LogUnavailable):
                 self._outage.failed(exception)
-                return policy.postpone(delivery, str(exception), succeeded)
-        return policy.judge(self._channel, message, errors, succeeded)
+                return policy.postpone(delivery, str(exception))
+        return policy.judge(self._channel, message, errors, delivery.all_succeeded)
 
     @contextmanager
     def _watched(self, message: Message, errors: list[Error]) -> Iterator[None]:

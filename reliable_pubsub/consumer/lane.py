@@ -126,9 +126,15 @@ class Lane:
 
     def _report_losses(self, reply: exchange.Reply) -> None:
         name = self.channel.name
-        if self._added is not None and (reply.created or reply.added < self._added):
+        if self._added is not None and reply.created:
             text = "Redis has lost data of %s. Messages that were waiting there may be gone."
             logger.error(text, name, extra=about(name))
+        elif self._added is not None and reply.added < self._added:
+            text = (
+                "Redis has lost data of %s: its last %d admissions. After a failover, those are "
+                "normally ones that it had not confirmed, and their publishers have resent them."
+            )
+            logger.warning(text, name, self._added - reply.added, extra=about(name))
         elif reply.lost:
             text = "The lease on %s ran out, and %d messages went to other consumers."
             logger.warning(text, name, len(reply.lost), extra=about(name))

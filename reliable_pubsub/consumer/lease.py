@@ -116,7 +116,8 @@ class Leases:
         marking = [lane for lane in lanes if lane.unmarked]
         marks = [mark for lane in marking for mark in backup.marking(lane.channel, lane.unmarked)]
         sent_at = monotonic()
-        replies = get_client().attempt(marks + commands, self._silence) if lanes else []
+        deadline = sent_at + max(self.length, 2 * self._silence)
+        replies = get_client().attempt(marks + commands, self._silence, deadline) if lanes else []
         now = monotonic()
         if not any(isinstance(reply, BrokerError) for reply in replies[: len(marks)]):
             for lane in marking:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import islice
 
 from .. import intake
@@ -46,9 +46,9 @@ class Listener:
             held.append(body)
             self._bytes, self._bodies = self._bytes + len(body), self._bodies + 1
 
-    def admit(self) -> None:
+    def admit(self, besides: Collection[Channel] = ()) -> None:
         """Take each channel that has live bodies one batch further."""
-        for channel in [each for each in self._held if each not in self._stalled]:
+        for channel in self._held.keys() - self._stalled - set(besides):
             try:
                 self._admit(channel)
             except BrokerError as error:

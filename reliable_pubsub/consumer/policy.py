@@ -42,6 +42,7 @@ def judge(
     errors: Sequence[Error],
     succeeded: list[str],
     trace: str = "",
+    least_delay: float = 0,
 ) -> Failure:
     final = [e for e in errors if isinstance(e.exception, Reject | Unreadable | Crashed)]
     receiver, exception = (final or errors)[0]
@@ -53,7 +54,8 @@ def judge(
         succeeded=succeeded,
     )
     dead = final or message.attempt >= channel.max_attempts
-    delay = None if dead else max(_delay(channel, message.attempt, e.exception) for e in errors)
+    delays = [_delay(channel, message.attempt, error.exception) for error in errors]
+    delay = None if dead else max(least_delay, *delays)
     for error in errors:
         _announce(message, error, delay)
     if dead:
@@ -67,8 +69,9 @@ def judge(
     return Failure(message.attempt, delay, report)
 
 
-def postpone(delivery: Delivery, reason: str, succeeded: list[str]) -> Postponed:
-    return Postponed(delivery.attempts, 0, Report(error=brief(reason), succeeded=succeeded))
+def postpone(delivery: Delivery, reason: str, delay: float = 0) -> Postponed:
+    report = Report(error=brief(reason), succeeded=delivery.all_succeeded)
+    return Postponed(delivery.attempts, delay, report)
 
 
 def _delay(channel: Channel, attempt: int, exception: BaseException) -> float:

@@ -5,6 +5,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
+from itertools import dropwhile
 from types import FrameType
 from typing import Any
 
@@ -19,11 +20,9 @@ def find(delivery: Delivery, loop: asyncio.AbstractEventLoop | None) -> str:
         if thread != threading.get_ident()
     ]
     stacks += [list(_awaiting(task)) for task in (asyncio.all_tasks(loop) if loop else ())]
-    return "\n".join(
-        "".join(traceback.StackSummary.extract((frame, frame.f_lineno) for frame in stack).format())
-        for stack in stacks
-        if any(_concerns(frame, delivery) for frame in stack)
-    )
+    relevant = (dropwhile(lambda frame: not _concerns(frame, delivery), each) for each in stacks)
+    summaries = (traceback.StackSummary.extract((f, f.f_lineno) for f in each) for each in relevant)
+    return "\n".join("".join(summary.format()) for summary in summaries if summary)
 
 
 def _awaiting(task: asyncio.Task[Any]) -> Iterator[FrameType]:

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from ..log import Lines, about, logger
 from ..message import Delivery, Failure
+from ..signals import message_received
 from . import policy, stacks
 from .bell import Bell
 from .lease import Leases
@@ -120,20 +121,17 @@ class Watchdog:
             exit_now(self.exit_code)
 
     def _verdict(self, delivery: Delivery) -> Failure:
-        channel, report = self._leases.lanes[delivery.channel].channel, delivery.report
+        channel = self._leases.lanes[delivery.channel].channel
         if (stack := self._stuck.get(delivery)) is None:
             text = "Message %r on %s did not finish within the grace period, and will run again."
             fields = about(channel.name, delivery.id, delivery.attempts + 1)
             logger.warning(text, delivery.id, channel.name, extra=fields)
-            return Failure(delivery.attempts, EXIT_DELAY, report)
-        error = policy.HandlerTimeout(f"ran past HANDLER_TIMEOUT ({channel.handler_timeout:g} s)")
+            return policy.postpone(delivery, "its consumer was stopped", EXIT_DELAY)
+        timeout = policy.HandlerTimeout(f"ran past HANDLER_TIMEOUT ({channel.handler_timeout:g} s)")
+        receivers = {each.name: each for each in message_received.receivers_of(channel.name)}
+        errors = [policy.Error(receivers.get(delivery.receiver), timeout)]
         message = delivery.message(delivery.body)
-        failure = policy.judge(
-            channel, message, [policy.Error(None, error)], report.succeeded, stack
-        )
-        if failure.delay is not None:
-            failure.delay = max(failure.delay, EXIT_DELAY)
-        return failure
+        return policy.judge(channel, message, errors, delivery.all_succeeded, stack, EXIT_DELAY)
 
 
 def exit_now(code: int) -> NoReturn:

@@ -1,14 +1,14 @@
 -- Appends messages to the stream in order, skipping known ids, until the backlog is full.
--- ARGV: MAX_BACKLOG, DEDUP_TTL, a Pub/Sub channel to repeat new bodies on or '', the batch's
+-- ARGV: MAX_BACKLOG, DEDUP_TTL, a Pub/Sub channel to repeat new bodies on or '', the call's
 --       token or ''; then for each message: id, body, ms to remember it ('' if it has a
 --       processed key), extras as MessagePack.
 -- Returns: how many were accepted, the indexes of the duplicates among those, the slowest group.
 --
--- Generated ids of one batch are "<token>.<n>", and only the token is remembered. Tokens
--- start with a byte that no id can hold.
+-- A token names one call, so that its resend is known. If the ids are "<token>.<n>", the token
+-- is remembered in their place. Tokens start with a byte that no id can hold.
 --#include channel
 local ids = base .. ':ids'
-local FIRST, WIDTH, MIB = 5, 4, 1024 * 1024
+local FIRST, WIDTH, MIB, LONGEST_CALL = 5, 4, 1024 * 1024, 5000
 local dedup_ttl, echo, token = ARGV[2], ARGV[3], ARGV[4]
 
 local state = redis.call('HMGET', meta, 'added', 'bytes', 'time', 'minute', 'waiting', 'dedup_ttl')
@@ -30,11 +30,12 @@ end
 
 local added, accepted, duplicates, remember = before, 0, {}, {}
 local suffix = string.format('-%d', time)
+local shared = names[1] == token .. '.0' and token ~= ''
 local resent = token ~= '' and token_known('\255' .. token)
 for index, id in ipairs(names) do
   local i = FIRST + (index - 1) * WIDTH
   local body, extras = ARGV[i + 1], ARGV[i + 3] ~= '' and cmsgpack.unpack(ARGV[i + 3]) or nil
-  local name, parent = id, token == '' and string.match(id, '^(%x+)%.%d+$')
+  local name, parent = id, not shared and string.match(id, '^(%x+)%.%d+$')
   parent = parent and '\255' .. parent
   -- The stand-in for a missing content hash must not shut out the real message.
   if extras and extras[1] == 'missing' then name, parent = '\254' .. id, '\254' .. id end
@@ -63,7 +64,10 @@ for index, id in ipairs(names) do
 end
 
 if added > before then
-  if token ~= '' and accepted == #names then remember = {remember[1], '\255' .. token} end
+  if token ~= '' and accepted == #names then
+    if shared then remember = {remember[1], '\255' .. token}
+    else redis.call('ZADD', ids, time + LONGEST_CALL, '\255' .. token) end
+  end
   redis.call('ZADD', ids, unpack(remember))
   redis.call('HSET', meta, 'added', added, 'bytes', bytes, 'time', time)
   if state[6] ~= dedup_ttl then redis.call('HSET', meta, 'dedup_ttl', dedup_ttl) end

@@ -24,9 +24,11 @@ local created = not cursor
 if created then cursor = create_group(group, request.start) end
 sample(added, state[2])
 
-local held, lost, news = settle(group, before.messages, request)
+local held, lost, news, in_step = settle(group, before.messages, request)
 local batch, vanished = {'', '', {}, {}}, 0
-if request.want > 0 then
+-- Out of step, a fetch could hand out a position that the request names, as after a replay or a
+-- loss of data. If the reply were lost, the resend would then settle it unrun.
+if request.want > 0 and in_step then
   local old_cursor = cursor
   batch, cursor, vanished = fetch(group, held, request.want, request.ordered, cursor, added)
   if cursor ~= old_cursor then redis.call('HSET', group.state, 'cursor', cursor) end

@@ -19,10 +19,11 @@ local function fail(group, position, kind, attempts, delay, report)
   end
 end
 
--- Returns what the consumer holds now, what it has lost, and whether peers have new work.
+-- Returns what the consumer holds now, what it has lost, whether peers have new work, and
+-- whether it held all that it named.
 local function settle(group, held, request)
   local ordered = request.done[1] and redis.call('EXISTS', group.heads) == 1
-  local finished, news = 0, false
+  local finished, failed, news = 0, 0, false
   for _, position in ipairs(request.done) do
     local kind = held[position]
     if kind then
@@ -37,7 +38,7 @@ local function settle(group, held, request)
     local position = failure.position
     if held[position] then
       fail(group, position, held[position], failure.attempts, failure.delay, failure.report)
-      held[position], news = nil, true
+      held[position], failed, news = nil, failed + 1, true
     end
   end
 
@@ -54,5 +55,5 @@ local function settle(group, held, request)
     redis.call('ZADD', group.ready, position, position)
     news = true
   end
-  return kept, lost, news
+  return kept, lost, news, finished == #request.done and failed == #request.failed and not lost[1]
 end
