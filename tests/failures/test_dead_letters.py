@@ -1,5 +1,8 @@
 """pubsub dead list|show|replay|discard"""
 
+import subprocess
+import sys
+
 import pytest
 from django.core.management import CommandError
 
@@ -87,6 +90,7 @@ def test_a_discard_spares_what_died_while_it_was_asking(letters):
 @pytest.mark.parametrize(
     ("args", "text"),
     [
+        (["list"], "required: channel$"),
         (["replay", "orders"], "either message ids or --all"),
         (["replay", "orders", "a", "--all"], "either message ids or --all"),
         (["replay", "orders", "a", "z"], "'z' is no dead letter of 'main'"),
@@ -118,6 +122,21 @@ def test_control_characters_are_printed_as_text(project):
 
     assert printed.replace("\n", "").isprintable()
     assert "\\x1b[2J\\xff\\nId: forged" in printed and "\nforged" not in printed
+
+
+def test_a_list_ends_quietly_when_its_reader_has_had_enough(project):
+    publish_many("orders", range(2000))  # More than a pipe holds.
+    Puppet().reject_all()
+    pipeline = '"$0" -m django pubsub dead list orders | head -n 1'
+
+    result = subprocess.run(
+        ["sh", "-c", pipeline, sys.executable],
+        capture_output=True,
+        text=True,
+        **project._options(None),
+    )
+
+    assert (result.stdout, result.stderr) == ("Dead letters of main on orders: 2,000\n", "")
 
 
 def test_long_operations_go_in_batches_and_show_progress(project, client):

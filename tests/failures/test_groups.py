@@ -36,6 +36,7 @@ def test_messages_wait_for_an_added_group_from_where_it_starts(project):
         (["rewind", "orders", ""], "has no group ''"),
         (["rewind", "orders", "--since", "yesterday"], "neither a duration"),
         (["rewind", "orders", "--since", "2999-01-01"], "in the future"),
+        (["rewind", "orders", "--since", "29990101"], "in the future"),  # No count of seconds.
     ],
 )
 def test_a_mistake_is_named_and_changes_nothing(project, args, text):

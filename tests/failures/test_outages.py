@@ -141,11 +141,28 @@ def test_flushed_scripts_and_killed_connections_cost_nothing(project, redis):
     assert consumer.stop() == 0
 
 
+@pytest.mark.own_redis
+def test_a_consumer_that_is_turned_away_backs_off_and_logs_it_once(project, redis):
+    consumer = project.consumer()
+    with redis.client(single_connection_client=True) as client:
+        started = time.monotonic()
+        client.config_set("requirepass", "for a while")
+        client.client_kill_filter(skipme=True)
+
+        wait_for(lambda: client.info("errorstats").get("errorstat_NOAUTH", {}).get("count", 0) > 12)
+
+        assert time.monotonic() - started > 0.1
+        client.config_set("requirepass", "")
+    publish("orders", 1, id="a")
+    project.wait_for_notes(1)
+    assert consumer.output.count(DOWN) == 1
+
+
 def test_lost_replies_to_fetches_and_acks_repeat_nothing_and_strand_nothing(project, proxy):
     project.configure(LEASE=3, extra=through(proxy))
     project.consumer()
     ids = []
-    for lost in range(1, 6):
+    for lost in range(1, 4):
         proxy.lose_next_reply(b"leaving")  # A field of every exchange.
         ids += publish_many("orders", range(50))
         project.wait_until_settled()

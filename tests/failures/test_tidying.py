@@ -42,7 +42,7 @@ def test_a_thousand_restarts_leave_no_consumer_and_no_key_behind(project, client
     last = project.consumer()
 
     project.wait_until_settled()
-    wait_for(lambda: kept() == 0)
+    wait_for(lambda: kept() == 0 and "ids" not in key_names(client))
     assert last.stop() == 0
     assert project.counts() == Counter(ids)
     assert key_names(client) == {"meta", "stream", "samples", "groups", "group:main"}

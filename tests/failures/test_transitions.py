@@ -92,10 +92,13 @@ class Transitions(RuleBasedStateMachine):
         name=st.sampled_from(["a1", "a2", "b1"]),
         calls=st.lists(st.tuples(FATES, st.integers(0, 4), SOMETIMES), min_size=2, max_size=4),
         alive=st.booleans(),
+        trimmed=st.booleans(),
     )
-    def work(self, name, calls, alive):
+    def work(self, name, calls, alive, trimmed):
         for fates, want, reply_is_lost in calls:
             self.exchange(name, fates, want, reply_is_lost, alive)
+        if trimmed:
+            self.trim(short_of_memory=True)
 
     @rule(name=st.sampled_from(["a1", "a2", "b1"]), fates=FATES, reply_is_lost=SOMETIMES)
     def leave(self, name, fates, reply_is_lost):
@@ -229,17 +232,21 @@ class Transitions(RuleBasedStateMachine):
             assert (found.oldest_at is not None) == bool(found.backlog)
             alive = {name for name, alive in group.leases.items() if alive}
             assert {each.name for each in found.consumers} == alive
+            for key in ("consumers", "held"):
+                known = self.client.hkeys(f"{base_key('orders')}:group:{found.name}:{key}")
+                assert set(map(bytes.decode, known)) == set(group.leases)
 
     def teardown(self):
         if sys.exception():
             return
-        # Whatever has happened, all can be finished. Half of the groups are removed instead.
+        # Whatever has happened, all can be finished. Half of the time, a group goes instead.
         for name in self.consumers:
             self.leave(name, ["back"], False)
         if len(self.model.entries) % 2:
             self.remove_group("a")
         self.an_hour_passes_for_the_retries()
         for name, group in self.model.groups.items():
+            self.replay_or_discard(name, 2, replay=False)
             self.replay_or_discard(name, 1, replay=True)
             while self.model.unfinished(group):
                 self.exchange(f"{name}1", ["done"], 4)

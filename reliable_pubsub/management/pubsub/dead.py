@@ -11,7 +11,7 @@ from ...operations import groups
 from ...operations.dead_letters import Batches, DeadLetters, died_at
 from ...operations.wording import body_text, counted
 from ..base import PubSubCommand
-from .terminal import Options, confirm, progress, subcommand
+from .terminal import Options, confirm, progress, subcommand, while_it_is_read
 
 
 def register(parent: Any) -> None:
@@ -20,7 +20,7 @@ def register(parent: Any) -> None:
     for name, action in {"list": list_, "show": show, "replay": replay, "discard": discard}.items():
         add = subcommand(actions, name, action, asks=action in (replay, discard))
         add("channel")
-        add("ids", nargs="*", metavar="id")
+        add("ids", nargs="*", metavar="id", default=[])
         add("--all", action="store_true", help="Every dead letter of the group.")
         add("--group", help="Default: the GROUP setting.")
 
@@ -37,6 +37,7 @@ def _choose(options: Options) -> tuple[DeadLetters, Batches, int]:
     return letters, batches, sum(map(len, batches))
 
 
+@while_it_is_read()
 def list_(command: PubSubCommand, options: Options) -> None:
     """List dead letters, oldest first."""
     letters, batches, count = _choose(options | {"all": not options["ids"]})
@@ -46,6 +47,7 @@ def list_(command: PubSubCommand, options: Options) -> None:
         command.say(f"{letter.id}  {when}  attempts: {letter.attempts}  {error}")
 
 
+@while_it_is_read()
 def show(command: PubSubCommand, options: Options) -> None:
     """Show dead letters whole."""
     letters, batches, count = _choose(options)

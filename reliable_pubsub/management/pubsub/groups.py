@@ -34,11 +34,11 @@ def register(parent: Any) -> None:
 
 def _moment(text: str) -> datetime:
     try:
-        return datetime.now(UTC) - timedelta(seconds=seconds(text))
-    except argparse.ArgumentTypeError:
+        when = datetime.fromisoformat(text.strip())  # First, as 20260131 could pass for seconds.
+    except ValueError:
         try:
-            when = datetime.fromisoformat(text.strip())
-        except ValueError:
+            return datetime.now(UTC) - timedelta(seconds=seconds(text))
+        except argparse.ArgumentTypeError:
             advice = "a duration such as 15m, nor a time such as 2026-01-31T09:00"
             raise argparse.ArgumentTypeError(f"{text!r} is neither {advice}") from None
     when = timezone.make_aware(when) if timezone.is_naive(when) else when

@@ -12,7 +12,7 @@ from ...operations import health
 from ...operations.status import Status, status
 from ...operations.wording import age, counted
 from ..base import PubSubCommand, seconds
-from .terminal import Options, subcommand, table
+from .terminal import Options, subcommand, table, while_it_is_read
 
 HEADER = ("CHANNEL", "GROUP", "BACKLOG", "OLDEST", "IN FLIGHT", "RETRYING", "DEAD", "CONSUMERS")
 
@@ -32,6 +32,7 @@ def register(parent: Any) -> None:
     )
 
 
+@while_it_is_read()
 def show_status(command: PubSubCommand, options: Options) -> None:
     """Show the counts of each channel and group."""
     rows = status(*options["channels"])

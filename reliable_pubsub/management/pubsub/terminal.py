@@ -1,7 +1,10 @@
 """What the subcommands share: their parsers, tables, questions and progress."""
 
 import argparse
-from collections.abc import Callable, Iterable, Sequence
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from time import monotonic
 from typing import Any
 
@@ -57,13 +60,23 @@ def table(command: PubSubCommand, header: Sequence[str], rows: Iterable[Sequence
         command.say("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
+@contextmanager
+def while_it_is_read() -> Iterator[None]:
+    """End a listing quietly when its reader, such as `head`, has had enough."""
+    try:
+        yield
+    except BrokenPipeError:
+        # Otherwise the flush at exit fails too, and says so.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def agrees(command: PubSubCommand, question: str) -> bool:
     command.say(f"{question} [y/N]")
     try:
         return input().strip().lower() in ("y", "yes")
     except KeyboardInterrupt:
         raise CommandError(CANCELLED) from None
-    except EOFError:
+    except (EOFError, RuntimeError):  # Standard input is empty, or closed.
         raise CommandError(
             "There was no answer, so nothing changed. --noinput doesn't ask."
         ) from None
