@@ -9,8 +9,11 @@ from typing import Any
 
 from chaos.fleet import Worker
 from chaos.history import Fault
-from chaos.scenarios import Step
+from chaos.scenarios import STALL, Step
 from testbed.waiting import wait_for
+
+# On loopback a replica is never behind, which would hide a publisher that doesn't wait for it.
+REPLICA_LAG = 0.3
 
 
 class Injector:
@@ -49,7 +52,10 @@ class Injector:
     def _strike_worker(self, step: Step) -> None:
         worker = self._workers[step.target]
         worker.require_running()
-        _wait_until_busy(worker)
+        if step.mid_handler:
+            _wait_until_stalled(worker)
+        else:
+            _wait_until_busy(worker)
         undo: Callable[[], None] | None = None
         with self._recording(step.kind, worker.life):
             match step.kind, worker.proxy:
@@ -97,7 +103,7 @@ class Injector:
                     time.sleep(step.duration)
                     server.thaw()
                 case "failover":
-                    server.failover(kill=True, key=key)
+                    server.failover(kill=True, key=key, lag=REPLICA_LAG)
                 case "switchover":
                     server.failover(kill=False, key=key)
                     server.revive()  # Until it is a replica, the old primary still takes writes.
@@ -114,3 +120,13 @@ def _wait_until_busy(worker: Worker) -> None:
     size = worker.journal.stat().st_size
     with suppress(TimeoutError):
         wait_for(lambda: worker.journal.stat().st_size > size, 0.5, interval=0.001)
+
+
+def _wait_until_stalled(worker: Worker) -> None:
+    """Have a receiver stall in mid-batch. What finished before it must be acked meanwhile."""
+    cue = worker.journal.with_suffix(".cue")
+    cue.touch()
+    with suppress(TimeoutError):
+        wait_for(lambda: not cue.exists(), 1, interval=0.005)
+        time.sleep(0.8 * STALL)
+    cue.unlink(missing_ok=True)

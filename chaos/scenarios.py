@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 # A fifth of the default, so that a run has time for many expiries.
 LEASE = 2.0
+# A slow message's time: twice the checker's wall tolerance.
+STALL = 0.5
 
 _PLAIN = {"PLAIN_PUBSUB": True, "FORMAT": "text", "ID": ["id"]}
 _ORDERED = {"ORDERING_KEY": ["key"]}
@@ -29,6 +31,7 @@ class Step(NamedTuple):
     target: str
     duration: float
     gap: float  # Until the next step begins, whether or not this one is over.
+    mid_handler: bool
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,9 @@ class Scenario:
                 target = rng.choice([t for t in targets if t not in recent] or targets)
                 # Well inside the lease or well past it: the checker must know which.
                 share = rng.choice([rng.uniform(0.05, 0.2), rng.uniform(1.3, 1.8)])
-                steps.append(Step(kind, target, share * LEASE, rng.uniform(0, 2 * self.gap)))
+                gap = rng.uniform(0, 2 * self.gap)
+                mid_handler = role == "consumer" and rng.random() < 0.5
+                steps.append(Step(kind, target, share * LEASE, gap, mid_handler))
         return steps[: self.faults]
 
 

@@ -75,13 +75,15 @@ class RedisCluster(RedisGroup):
     def primary(self, key: str | bytes | None = None) -> _Node:
         return wait_for(lambda: self._agreed_owner(key), 60, "the nodes to agree on a primary")
 
-    def failover(self, kill: bool = True, key: str | bytes | None = None) -> RedisServer:
+    def failover(
+        self, kill: bool = True, key: str | bytes | None = None, lag: float = 0
+    ) -> RedisServer:
         """Kill or demote the key's primary, and return the new one. Then call `revive()`."""
         if not self._replicas:
             raise RuntimeError("A failover needs RedisCluster(replicas=1).")
         old = self.primary(key)
         if kill:
-            old.kill()
+            self._kill_primary(old, lag)
         else:
             port = int(old.command("ROLE")[2][0][1])
             next(node for node in self._nodes if node.port == port).cluster("FAILOVER")

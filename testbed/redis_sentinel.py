@@ -84,11 +84,13 @@ class SentinelSet(RedisGroup):
     def primary(self, key: str | bytes | None = None) -> RedisServer:
         return wait_for(self._agreed_primary, 60, "the sentinels to agree on a primary")
 
-    def failover(self, kill: bool = True, key: str | bytes | None = None) -> RedisServer:
+    def failover(
+        self, kill: bool = True, key: str | bytes | None = None, lag: float = 0
+    ) -> RedisServer:
         """Kill or demote the primary, and return the new one. `revive()` makes the set whole."""
         old = self.primary()
         if kill:
-            old.kill()
+            self._kill_primary(old, lag)
         else:
             wait_for(self._ask_for_failover, what="a sentinel to begin the failover")
         wait_for(lambda: self._agreed_primary() not in (None, old), 60, "a new primary")

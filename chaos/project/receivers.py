@@ -3,6 +3,7 @@
 import threading
 import time
 import zlib
+from pathlib import Path
 from typing import Any
 
 from django.conf import settings
@@ -11,10 +12,12 @@ from django.dispatch import receiver
 
 from chaos.journal import Journal
 from chaos.project import bodies
+from chaos.scenarios import STALL
 from reliable_pubsub import Message, publish
 from reliable_pubsub.signals import message_received
 
 journal = Journal(settings.CHAOS["journal"]) if "group" in settings.CHAOS else None
+_last = threading.local()
 
 
 class PlannedFailure(Exception):
@@ -28,6 +31,7 @@ def handle(sender: str, message: Message, **kwargs: Any) -> None:
     luck = zlib.crc32(str(item).encode())
     raises = luck % 199 == 0 and message.attempt == 1
     thread = threading.get_ident()
+    mid_batch = time.monotonic() - getattr(_last, "ended", 0) < 0.001
 
     journal.write("start", thread, settings.CHAOS["group"], item, raises)
     if sender == "transfers":
@@ -35,13 +39,23 @@ def handle(sender: str, message: Message, **kwargs: Any) -> None:
     elif sender == "receipts":
         _execute("INSERT INTO receipts VALUES (%s)", message.data["id"])
     # Slow messages give faults something to interrupt, and must not hold back earlier acks.
-    if luck % 2003 == 0:
-        time.sleep(0.5)
+    if luck % 2003 == 0 or (mid_batch and _take_cue()):
+        time.sleep(STALL)
     elif luck % 101 == 0:
         time.sleep(0.02)
     journal.write("end", thread)
+    _last.ended = time.monotonic()
     if raises:
         raise PlannedFailure(item)
+
+
+def _take_cue() -> bool:
+    """Whether the chaos run has asked for a stall, so as to strike during it."""
+    try:
+        Path(settings.CHAOS["journal"]).with_suffix(".cue").unlink()
+    except FileNotFoundError:
+        return False
+    return True
 
 
 def _post(transfer: dict[str, Any]) -> None:
