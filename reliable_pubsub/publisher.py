@@ -128,7 +128,7 @@ def _send(channel: Channel, runs: Runs, deadline: float = 0) -> None:
             break
     if error:
         error.accepted = accepted
-        if (total := sum(len(run) for run, _ in runs)) > 1:
+        if (total := _count(runs)) > 1:
             error.args = (f"{error} {accepted:,} of {total:,} were accepted.",)
         raise error
 
@@ -155,7 +155,7 @@ def _send_on_commit(channel: Channel, runs: Runs, aliases: list[str]) -> None:
         )
     if channel.outbox and ours in aliases:
         outbox.add(channel.name, [run for run, _ in runs])
-        relay.on_commit(channel, ours)
+        relay.on_commit(channel, ours, _count(runs))
         return
 
     def send() -> None:
@@ -184,4 +184,8 @@ def _send_through_outbox(channel: Channel, runs: Runs) -> None:
         outbox.add(channel.name, [run for run, _ in runs])
     except DatabaseError as error:
         raise PublishError(f"The outbox of {channel.name!r} can't be written: {error}") from error
-    relay.send_soon(channel)
+    relay.send_soon(channel, _count(runs))
+
+
+def _count(runs: Runs) -> int:
+    return sum(len(run) for run, _ in runs)

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from inspect import isawaitable
+from time import monotonic
 from typing import Any
 
 import msgspec
@@ -179,6 +180,7 @@ class Handler:
     ) -> list[Error]:
         delivery.receiver = receiver.name
         for _ in range(2):  # As in _second_chance().
+            started = monotonic()
             try:
                 await receiver.function(signal=message_received, sender=self._name, message=message)
             except BaseException as error:
@@ -186,7 +188,7 @@ class Handler:
             else:
                 delivery.succeeded += (receiver.name,)
                 return []
-            if (state := await sync_to_async(health.heal)()) is not Health.RECONNECTED:
+            if (state := await sync_to_async(health.heal)(started)) is not Health.RECONNECTED:
                 break
         return _excused(errors) if state is Health.DOWN else errors
 

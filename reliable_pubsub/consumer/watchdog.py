@@ -1,6 +1,7 @@
 """The thread that ends the process when handlers won't: on a signal, or past a time-out."""
 
 import contextlib
+import math
 import os
 import signal
 import sys
@@ -22,6 +23,7 @@ TICK = 0.1
 EXIT_CRASHED = 70
 EXIT_TIMEOUT = 75
 EXIT_DELAY = 1.0  # Before an abandoned message may run again; this process is gone by then.
+ABANDON_PATIENCE = 5.0
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
@@ -74,7 +76,7 @@ class Watchdog:
             self._on_stop()
 
     def run(self) -> None:
-        pauses, signalled, abandoning = self._pauses.count(), False, False
+        pauses, signalled, exit_at = self._pauses.count(), False, math.inf
         while not self.stopped:
             for number in self.bell.wait(TICK):
                 if number in STOP_SIGNALS:
@@ -91,9 +93,12 @@ class Watchdog:
                 self._check_time(delivery, started)
             hopeless = all(delivery in self._stuck for delivery, _ in running)
             late = self.deadline is not None and monotonic() > self.deadline
-            if running and (hopeless or late) and not abandoning:
-                abandoning = True  # On another thread, so that we still hear a second signal.
+            if running and (hopeless or late) and exit_at == math.inf:
+                # On another thread, since an observer may wait for what the stuck code holds.
+                exit_at = monotonic() + ABANDON_PATIENCE
                 threading.Thread(target=self._abandon, name="pubsub-exit", daemon=True).start()
+            if monotonic() > exit_at:
+                exit_now(self.exit_code)
             self._on_tick()
 
     def _check_time(self, delivery: Delivery, started: float) -> None:

@@ -167,3 +167,18 @@ def test_the_others_finish_before_a_stuck_handler_takes_the_process_down(project
     assert project.counts() == {"slow": 1}
     assert counts(project.status("reports")) == (0, 0, 0, 0)
     assert counts(project.status()) == (0, 0, 1, 0)
+
+
+def test_an_observer_that_waits_for_the_stuck_handler_does_not_keep_the_process_alive(project):
+    project.configure({"orders": {"HANDLER_TIMEOUT": 0.2}})
+    project.receivers("""
+        lock = threading.Lock()
+
+        @receiver([message_received, message_failed])
+        def hold_for_ever(**kwargs):
+            with lock:
+                threading.Event().wait()
+    """)
+    publish_many("orders", [1])
+
+    assert project.start("run_consumer").wait_for_exit() == 75
