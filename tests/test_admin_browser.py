@@ -43,10 +43,24 @@ def shop(browser, tmp_path_factory):
         assert process.stop() == 0, process.output
 
 
-@pytest.fixture
-def page(browser, shop):
-    """The dashboard, under a policy that forbids inline code and every other origin."""
+@pytest.fixture(scope="module")
+def login(browser, shop):
     url, password = shop
+    page = browser.new_page()
+    page.goto(url)
+    page.get_by_label("Username").fill("admin")
+    page.get_by_label("Password").fill(password)
+    page.get_by_role("button", name="Log in").click()
+    page.wait_for_url(url)
+    session = page.context.storage_state()
+    page.close()
+    return url, session
+
+
+@pytest.fixture
+def page(browser, login):
+    """The dashboard, under a policy that forbids inline code and every other origin."""
+    url, session = login
     complaints = []
 
     def add_policy(route):
@@ -54,17 +68,12 @@ def page(browser, shop):
         policy = {"content-security-policy": "default-src 'self'"}
         route.fulfill(response=response, headers=response.headers | policy)
 
-    page = browser.new_page()
+    page = browser.new_page(storage_state=session)
     page.clock.install()
-    page.goto(url)
-    page.get_by_label("Username").fill("admin")
-    page.get_by_label("Password").fill(password)
-    page.get_by_role("button", name="Log in").click()
-    page.wait_for_url(url)
     page.route(re.compile(r"/dashboard/(?!\?refresh)"), add_policy)
     page.on("pageerror", lambda error: complaints.append(error))
     page.on("console", lambda m: "Security Policy" in m.text and complaints.append(m.text))
-    page.reload()
+    page.goto(url)
     yield page
     page.unroute_all(behavior="ignoreErrors")
     page.close()

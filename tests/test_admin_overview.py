@@ -20,9 +20,11 @@ from tests.admin_support import APP, DASHBOARD, dead_url, staff, text_of
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
+PLAIN = {"PLAIN_PUBSUB": True, "ID": "content"}
 
-def test_it_counts_each_group_and_marks_only_the_one_in_trouble(project):
-    project.configure({"orders": {"RETRY_DELAY": 600}, "idle": {}})
+
+def test_it_counts_each_group_and_marks_only_those_in_trouble(project, client):
+    project.configure({"orders": {"RETRY_DELAY": 600}, "idle": PLAIN})
     project.receivers("""
         @receiver(message_received, sender="orders")
         def handle(message, **kwargs):
@@ -33,6 +35,7 @@ def test_it_counts_each_group_and_marks_only_the_one_in_trouble(project):
                 wait_at("never")
     """)
     groups.add(get_config().channel("orders"), "mail")
+    client.rpush("msg_backup:idle", "1", "2")
     project.consumer()
     publish_many("orders", ["dead"] * 3 + ["retry"] * 2 + ["fine"])
     for _ in range(5):
@@ -43,12 +46,12 @@ def test_it_counts_each_group_and_marks_only_the_one_in_trouble(project):
     response = staff("view_dashboard").get(DASHBOARD)
 
     text = text_of(response)
-    # Backlog, oldest, in flight, retrying, dead, duplicates, outbox, consumers.
-    assert "orders main 0 - 1 2 3 4 0 1" in text
-    assert re.search(r"orders mail 7 \d+s 0 0 0 4 0 0", text)
-    assert "idle none yet 0 - 0 0 0 0 0 0" in text
+    # Backlog, oldest, in flight, retrying, dead, duplicates, backup list, outbox, consumers.
+    assert "orders main 0 - 1 2 3 4 0 0 1" in text
+    assert re.search(r"orders mail 7 \d+s 0 0 0 4 0 0 0", text)
+    assert "idle none yet 0 - 0 0 0 0 2 0 0" in text
     assert "orders (mail): no consumer is alive" in text
-    assert response.text.count('class="troubled"') == 1
+    assert response.text.count('class="troubled"') == 2
     assert "at most 7 unfinished" in text
 
 

@@ -63,6 +63,7 @@ def test_json_lines_arrive_as_written_however_the_file_was_saved(send_file, cont
     [
         (b"1\n\n{oops\n", "Line 3 .*not one JSON value"),
         (b"1\r\n2 3\r\n", "Line 2 .*not one JSON value"),
+        (b"[\n  1\n]", "Line 1 .*split an array"),
         (b"1\nNaN\n", "Line 2 "),
         (b"1\n" + b"[" * 100_000, "Line 2 "),
         (b'1\n"' + b"x" * 100 + b'"', "Line 2 .*MAX_SIZE"),
@@ -70,7 +71,7 @@ def test_json_lines_arrive_as_written_however_the_file_was_saved(send_file, cont
         ("1\n2".encode("utf-16"), "Line 1 .*--encoding"),
         ("1\n2".encode("utf-16-le"), "Line 1 .*--encoding"),
     ],
-    ids=["syntax", "two", "NaN", "deep", "large", "cp1252", "UTF-16", "UTF-16 unmarked"],
+    ids=["syntax", "two", "array", "NaN", "deep", "large", "cp1252", "UTF-16", "UTF-16 unmarked"],
 )
 def test_a_bad_line_is_named_and_nothing_is_published(project, send_file, content, problem):
     project.configure({"orders": {"MAX_SIZE": 50}})

@@ -10,7 +10,6 @@ from django.contrib.contenttypes.models import ContentType
 from django.core.exceptions import BadRequest, PermissionDenied
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.http.response import HttpResponseBase
-from django.template.defaultfilters import pluralize
 from django.views import View
 
 from ..conf import get_config
@@ -19,7 +18,7 @@ from ..message import Delivery
 from ..models import Dashboard
 from ..operations import groups
 from ..operations.dead_letters import Batches, DeadLetters, died_at
-from ..operations.wording import body_text
+from ..operations.wording import body_text, counted
 from . import pages
 
 PAGE_SIZE = 50
@@ -196,11 +195,11 @@ class Act(GroupView):
         return HttpResponseRedirect(self.link())
 
     def _name(self, count: int) -> str:
-        return f"{count:,} dead letter{pluralize(count)} of {self.subject}"
+        return f"{counted(count, 'dead letter')} of {self.subject}"
 
 
 def _death(letter: Delivery) -> int:
-    return round(died_at(letter).timestamp() * 1000)
+    return int(letter.extra("failed"))
 
 
 def _died_by(batches: Batches, until: int) -> Iterator[list[Delivery]]:

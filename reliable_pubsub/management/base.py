@@ -22,6 +22,10 @@ class PubSubCommand(BaseCommand):
         with _logging(options.get("stderr"), options["verbosity"]), as_sentences():
             return super().execute(*args, **options)
 
+    def get_check_kwargs(self, options: dict[str, Any]) -> dict[str, Any]:
+        # From Django 6.1, checks connect to every database, and ours may be down or not needed.
+        return super().get_check_kwargs(options) | {"databases": []}
+
     def say(self, text: str) -> None:
         self.stdout.write(printable(text))
         self.stdout.flush()

@@ -64,7 +64,7 @@ def _consume_until_a_change(command: BaseCommand, prepare: Callable[[], Consumer
     def consume() -> None:
         try:
             with as_sentences():
-                command.check()
+                command.check(databases=[])
                 consumer = prepare()
                 running.append((consumer, threading.current_thread()))
                 consumer.run()

@@ -103,7 +103,8 @@ def _parse(channel: Channel, raw: bytes) -> Any:
     try:
         msgspec.json.decode(raw)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise ValueError(f"not one JSON value ({error})") from error
+        advice = ". To split an array into lines, use jq -c '.[]'" if raw.strip() == b"[" else ""
+        raise ValueError(f"not one JSON value ({error}){advice}") from error
     return msgspec.Raw(raw.strip())  # As written, so that long numbers keep their digits.
 
 
