@@ -14,6 +14,7 @@ from ..log import Lines, about, logger
 from ..message import Delivery, Failure
 from ..signals import message_received
 from . import policy, stacks
+from .backstop import Backstop
 from .bell import Bell
 from .lease import Leases
 from .pauses import Pauses
@@ -77,7 +78,11 @@ class Watchdog:
 
     def run(self) -> None:
         pauses, signalled, exit_at = self._pauses.count(), False, math.inf
+        backstop = Backstop(
+            (each.channel for each in self._leases.lanes.values()), self._leases.length
+        )
         while not self.stopped:
+            backstop.put_off()
             for number in self.bell.wait(TICK):
                 if number in STOP_SIGNALS:
                     if signalled:
@@ -100,6 +105,7 @@ class Watchdog:
             if monotonic() > exit_at:
                 exit_now(self.exit_code)
             self._on_tick()
+        backstop.cancel()
 
     def _check_time(self, delivery: Delivery, started: float) -> None:
         limit = self._leases.lanes[delivery.channel].channel.handler_timeout

@@ -182,3 +182,20 @@ def test_an_observer_that_waits_for_the_stuck_handler_does_not_keep_the_process_
     publish_many("orders", [1])
 
     assert project.start("run_consumer").wait_for_exit() == 75
+
+
+def test_a_handler_stuck_with_the_interpreter_lock_is_shown_and_its_process_exits(project):
+    project.configure({"orders": {"HANDLER_TIMEOUT": 0.2}}, LEASE=1)
+    project.receivers("""
+        import re
+
+        @receiver(message_received)
+        def backtrack(**kwargs):
+            re.match(r"(a+)+$", "a" * 100 + "!")
+    """)
+    publish_many("orders", [1])
+
+    consumer = project.start("run_consumer")
+
+    assert consumer.wait_for_exit(20) == 1
+    assert "in backtrack" in consumer.output
