@@ -40,8 +40,7 @@ def refresh() -> None:
     if now < _thread.due:
         return
     _thread.due = now + REFRESH_INTERVAL
-    if _thread.replaced:
-        _thread.replaced, _thread.trouble = False, (Health.RECONNECTED, now)
+    heal()  # Or the check below could replace a connection before a coroutine learns that it broke.
     for connection in connections.all(initialized_only=True):
         connection.queries_log.clear()
         if connection.connection is None or connection.in_atomic_block:
