@@ -126,7 +126,9 @@ def test_tail_ends_quietly_when_its_reader_does(project):
     publish_many("orders", ["x" * 100] * 3000)
     command = [sys.executable, "-m", "django", "pubsub", "tail", "orders", "-n", "3000"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, **pipes, **project._options(None)) as tail:
+    options = project._options(None)
+    options["env"].pop("PYTHONUNBUFFERED", None)  # It would hide a failing flush at exit.
+    with subprocess.Popen(command, **pipes, **options) as tail:
         tail.stdout.readline()
         tail.stdout.close()
         assert (tail.stderr.read(), tail.wait()) == (b"", 0)

@@ -22,7 +22,7 @@ class PubSubCommand(BaseCommand):
         with _logging(options.get("stderr"), options["verbosity"]), as_sentences():
             return super().execute(*args, **options)
 
-    def get_check_kwargs(self, options: dict[str, Any]) -> dict[str, Any]:
+    def get_check_kwargs(self, options: Any) -> Any:
         # From Django 6.1, checks connect to every database, and ours may be down or not needed.
         return super().get_check_kwargs(options) | {"databases": []}
 

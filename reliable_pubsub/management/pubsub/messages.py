@@ -20,7 +20,7 @@ from ...operations.tail import tail
 from ...operations.wording import body_text
 from ...publisher import publish, publish_many
 from ..base import PubSubCommand, whole_number
-from .terminal import Options, subcommand
+from .terminal import Options, subcommand, while_it_is_read
 
 LINE_END = re.compile(r"\r\n?|\n")  # splitlines() would also cut at characters that JSON may hold.
 ENCODING_ADVICE = "Save the file as UTF-8, or give its --encoding, such as utf-16 or cp1252."
@@ -111,7 +111,7 @@ def _parse(channel: Channel, raw: bytes) -> Any:
 def follow(command: PubSubCommand, options: Options) -> None:
     """Print a channel's messages as they come. No group loses any."""
     channel = get_config().channel(options["channel"])
-    with contextlib.suppress(KeyboardInterrupt, BrokenPipeError):
+    with contextlib.suppress(KeyboardInterrupt), while_it_is_read():
         for each in tail(channel, options["last"], not options["no_follow"]):
             when, body = each.published_at.isoformat(timespec="milliseconds"), body_text(each.body)
             fields = {"id": each.id, "published_at": when, "headers": each.headers, "body": body}
