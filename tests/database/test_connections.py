@@ -70,22 +70,24 @@ def dead_letters(project):
 @pytest.mark.parametrize("concurrency", ["1", "8"])
 def test_a_database_that_goes_away_costs_no_attempt(one_attempt, project, server, concurrency):
     consumer = project.consumer("--concurrency", concurrency)
-    ids = publish_on_each(10)
-    assert dead_letters(project) == {}
+    ids = []
 
-    end_sessions(server)
+    # In the middle of a message. Each meets one loss: only the first run after it is free.
+    for names in [[name] for name in CHANNELS] if concurrency == "1" else [CHANNELS]:
+        ids += [publish(name, "hold") for name in names]
+        wait_for(lambda ids=ids: set(ids) <= set(project.counts("holding")) | set(effects()))
+        if "async" in names:  # These line up behind it, on the same connection.
+            ids += publish_many("async", range(4))
+        end_sessions(server)
+        for name in names:
+            project.open_gate(name)
+        assert dead_letters(project) == {}
+
     ids += publish_on_each(10)
     assert dead_letters(project) == {}
-
-    for name in CHANNELS:
-        ids.append(publish(name, "hold"))
-        wait_for(lambda id=ids[-1]: id in project.counts("holding"))
-        ids += publish_many(name, range(5))
-        if concurrency != "1" and name != "async":  # Or a commit's outcome could be in doubt.
-            wait_for(lambda ids=ids: effects().total() == len(ids) - 1)
-        end_sessions(server)
-        project.open_gate(name)
-        assert dead_letters(project) == {}
+    end_sessions(server)  # Between messages.
+    ids += publish_on_each(10)
+    assert dead_letters(project) == {}
 
     with stopped(server):
         for name in CHANNELS:
