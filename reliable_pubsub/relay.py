@@ -197,5 +197,5 @@ class _Background:
 
 
 _background = _Background()
-# A forked child has no such thread.
-os.register_at_fork(after_in_child=_background.__init__)  # type: ignore[misc]
+if hasattr(os, "register_at_fork"):  # A forked child has no such thread.
+    os.register_at_fork(after_in_child=_background.__init__)  # type: ignore[misc]

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from reliable_pubsub import publish, publish_many, recover_lost_messages
+from testbed.proxy import Proxy
 from testbed.waiting import wait_for
 from tests.in_process import drain, ids_of
 from tests.slow_collector import COLLECT_SLOWLY, wait_until_paused_in_the_collector
@@ -156,3 +157,28 @@ def test_a_handler_slower_than_the_lease_keeps_its_message_until_it_is_killed(pr
 
     assert wait_for(recover_lost_messages) == 1
     assert ids_of(drain()) == ["slow"]
+
+
+def test_a_newcomer_lets_a_peer_that_was_cut_off_come_back(project, redis, client):
+    with Proxy(redis.port) as proxy:
+        project.configure(LEASE=4, REDIS=proxy.url)
+        project.receivers("""
+            @receiver(message_received)
+            def handle(message, **kwargs):
+                note(message)
+                wait_at("go")
+        """)
+        project.consumer()
+        publish("orders", 1, id="a")
+        project.wait_for_notes(1)
+        proxy.silence()
+        project.configure(LEASE=10)
+        wait_for(lambda: not project.status().consumers and client.info()["uptime_in_seconds"] > 9)
+
+        project.consumer()
+        proxy.resume()
+
+        wait_for(lambda: len(project.status().consumers) == 2)
+        project.open_gate("go")
+        project.wait_until_settled()
+    assert project.counts() == {"a": 1}

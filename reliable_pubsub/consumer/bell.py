@@ -1,4 +1,4 @@
-"""A wake-up call that select() can wait for beside a connection."""
+"""A wake-up call that poll() can wait for beside a connection."""
 
 import contextlib
 import select
@@ -10,6 +10,8 @@ class Bell:
         self.socket, self.writer = socket.socketpair()
         self.socket.setblocking(False)
         self.writer.setblocking(False)
+        self._poller = select.poll()
+        self._poller.register(self.socket, select.POLLIN)
         self._rung = False
 
     def ring(self) -> None:
@@ -28,7 +30,7 @@ class Bell:
             self._rung = False
 
     def wait(self, timeout: float) -> bytes:
-        return self.clear() if select.select([self.socket], [], [], max(timeout, 0))[0] else b""
+        return self.clear() if self._poller.poll(max(timeout, 0) * 1000) else b""
 
     def close(self) -> None:
         self.socket.close()

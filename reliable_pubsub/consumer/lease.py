@@ -134,8 +134,11 @@ class Leases:
         return fetched
 
     def _succeeded(self, lane: Lane, sent_at: float, now: float) -> None:
-        # What kept us from Redis may have kept the peers too: they get one lease to come back.
-        if now - lane.synced_at > self.length / 2 and (lane.synced_at or lane.failures):
+        if not (lane.synced_at or lane.failures):
+            # A newcomer can't know of an outage, so it waits out a live peer's next try.
+            lane.patient_until = now + 0.9 * self.heartbeat_interval
+        elif now - lane.synced_at > self.length / 2:
+            # What kept us from Redis may have kept the peers too: they get one lease to return.
             lane.patient_until = now + self.length
         self.reconnects += bool(lane.failures)
         lane.synced_at, lane.failures, lane.down_until = now, 0, 0
@@ -145,7 +148,7 @@ class Leases:
     def _failed(self, lane: Lane, error: BrokerError, now: float) -> None:
         # Nothing more starts here: with its ack stuck, a crash would repeat it too.
         lane.safe_until = 0
-        lane.down_until = now + min(0.02 * 2 ** min(lane.failures, 8), self.heartbeat_interval)
+        lane.down_until = now + min(0.02 * 2 ** min(lane.failures, 8), self.heartbeat_interval / 2)
         lane.failures += 1
         self._last_error = error
         self.outage.failed(error, lane)

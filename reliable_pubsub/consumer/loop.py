@@ -120,6 +120,8 @@ class Consumer:
 
     def _burst(self) -> None:
         reason, workers, lanes = "startup", self._workers, self._leases.lanes.values()
+        if any(lane.peer_expired for lane in lanes):
+            time.sleep(self._leases.heartbeat_interval)  # It may be just about to come back.
         while not workers.closed:
             recover_now(self._channels, reason)
             self._leases.join()

@@ -150,7 +150,7 @@ class Workers:
                     return self.waiting.appendleft(delivery)
                 if self._acks_are_late():
                     await self._aflush()
-                self._refresh_orm_thread()
+                await self._refresh_orm_thread()
                 started = monotonic()
                 if delivery.lost or self.closed or started > lane.safe_until:
                     lane.undone.append((delivery, None))
@@ -185,11 +185,12 @@ class Workers:
             self._flushing = loop.run_in_executor(self._flusher, self._leases.flush)
         await asyncio.shield(self._flushing)
 
-    def _refresh_orm_thread(self) -> None:
+    async def _refresh_orm_thread(self) -> None:
         # Not awaited, as that thread may be busy.
         if monotonic() > self._refresh_due and (not self._refreshing or self._refreshing.done()):
             self._refresh_due = monotonic() + health.REFRESH_INTERVAL
             self._refreshing = asyncio.ensure_future(sync_to_async(health.refresh)())
+            await asyncio.sleep(0)  # Lets it get in line before the receiver's first query.
 
 
 def _record(lane: Lane, delivery: Delivery, failure: Failure | None) -> None:
