@@ -16,7 +16,7 @@ _TRIM = Script("trim")
 class Server(NamedTuple):
     """What INFO tells. A managed server may leave any of it out."""
 
-    uptime: float
+    uptime: float  # At the least: Redis notes its start to the second only.
     short_of_memory: bool
     eviction_policy: str
     persistent: bool
@@ -46,9 +46,10 @@ def _describe(reply: Any) -> Server | Exception:
     if isinstance(reply, Exception):
         return reply
     info = parse_info(reply)
+    second_so_far = int(info.get("server_time_usec", 0)) / 1e6 % 1
     limit = int(info.get("maxmemory", 0))
     return Server(
-        uptime=float(info.get("uptime_in_seconds", "inf")),
+        uptime=float(info.get("uptime_in_seconds", "inf")) - 1 + second_so_far,
         short_of_memory=0 < 0.8 * limit < int(info.get("used_memory", 0)),
         eviction_policy=info.get("maxmemory_policy", ""),
         persistent=info.get("aof_enabled") != "0",
