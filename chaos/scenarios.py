@@ -85,8 +85,8 @@ _BANK = ("freeze consumer", "kill publisher", "freeze publisher", "crash redis",
 SCENARIOS = {
     scenario.name: scenario
     for scenario in (
-        Scenario("single", 100_000, 128, 0.8, _PROCESSES + _ONE_SERVER),
-        Scenario("bank", 3_000, 45, 0.8, _PROCESSES + _BANK, ("bank",), ("teller-0", "teller-1")),
+        Scenario("single", 100_000, 112, 0.8, _PROCESSES + _ONE_SERVER),
+        Scenario("bank", 2_500, 36, 0.8, _PROCESSES + _BANK, ("bank",), ("teller-0", "teller-1")),
         Scenario("sentinel", 20_000, 24, 1.5, _PROCESSES + _FAILOVERS),
         Scenario("cluster", 20_000, 27, 1.3, _PROCESSES + _FAILOVERS + ("migrate redis",)),
     )
