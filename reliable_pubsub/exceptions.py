@@ -7,7 +7,7 @@ LONGEST_DURATION = timedelta(days=3650).total_seconds()
 
 
 class PublishError(Exception):
-    """A message was refused. Of a `publish_many()`, the first `accepted` items were not."""
+    """A message was refused. `accepted` counts the items of a `publish_many()` before it."""
 
     accepted = 0
 
@@ -49,8 +49,9 @@ class Retry(Exception):
 
     def __init__(self, after: float | timedelta | None = None) -> None:
         self.after = after.total_seconds() if isinstance(after, timedelta) else after
-        if self.after is not None and not 0 <= self.after <= LONGEST_DURATION:
-            raise ValueError(f"Retry(after=...) must be from 0 to ten years, not {after!r}.")
+        valid = isinstance(self.after, int | float) and 0 <= self.after <= LONGEST_DURATION
+        if not (valid or after is None):
+            raise ValueError(f"Retry(after=...) takes 0 s to ten years, not {after!r}.")
         super().__init__(self.after)
 
 

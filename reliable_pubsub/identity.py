@@ -3,6 +3,7 @@
 import hashlib
 import uuid
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ import msgspec
 from . import codec
 from .conf import Channel
 from .conf.options import Rule
+from .log import about, logger
 
 MAX_ID_LENGTH = 255
 
@@ -54,14 +56,24 @@ def _apply(channel: Channel, rule: Rule | None, body: bytes, from_hash: bool) ->
     if not isinstance(rule, tuple):
         return ""
     fields = _from_json(body) if channel.format == "json" or from_hash else _pairs(body.decode())
-    if not isinstance(fields, dict):
-        return ""
-    values = [_as_text(fields.get(name)) for name in rule]
+    values = [_as_text(fields.get(name)) for name in rule] if isinstance(fields, dict) else [""]
     if not all(values):
+        _warn_once(channel, rule[values.index("")])
         return ""
     if len(values) == 1:
         return values[0]
     return ":".join([value.replace("\\", "\\\\").replace(":", "\\:") for value in values])
+
+
+@lru_cache(maxsize=4096)
+def _warn_once(channel: Channel, field: str) -> None:
+    """The fallback is by design, but a misspelt field would otherwise never show."""
+    logger.warning(
+        "A message on %s lacks the field %r. Without an ID field, a hash of the body is the id; "
+        "without an ORDERING_KEY field, it shares one key with all such messages.",
+        *(channel.name, field),
+        extra=about(channel.name),
+    )
 
 
 def _as_text(value: Any) -> str:

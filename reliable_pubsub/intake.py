@@ -37,13 +37,15 @@ def sweep_batch(channel: Channel) -> Swept:
     if not items:
         return Swept()
     entries = _from_hashes(channel, items) if by_id else [_from_body(channel, i) for i in items]
+    if not entries:
+        time.sleep(0.02)  # Callers come straight back, after a turn for their other channels.
     # Moving the list takes little memory, and is the only way to drain it when Redis is full.
     accepted, new = _admit(channel, entries, despite_memory=True)
     if accepted:
         if by_id:
             backup.expire_contents(channel, [entry.id for entry in entries[:accepted]])
         backup.remove(channel, items[:accepted])
-    return Swept(new, accepted, length - accepted, accepted < len(items))
+    return Swept(new, accepted, length - accepted, accepted < len(entries))
 
 
 def admit_live(channel: Channel, bodies: Sequence[bytes]) -> int:
@@ -88,38 +90,32 @@ def _stamped(channel: Channel, entry: Entry, from_hash: bool = False) -> Entry:
 
 
 def _from_hashes(channel: Channel, items: list[bytes]) -> list[Entry]:
+    """Return the items' entries, up to the first whose hash may yet be written."""
     ids = {item: message_id for item in items if (message_id := _as_id(item))}
-    hashes: dict[str, dict[bytes, bytes]] = {}
     # An older consumer may have handled the message, and deleted its hash.
-    missing = list(set(ids.values()) - backup.processed(channel, list(ids.values()))) if ids else []
-    while missing:
-        hashes.update(zip(missing, backup.contents(channel, missing), strict=True))
-        missing = [message_id for message_id in missing if not hashes[message_id]]
-        if not missing or time.monotonic() > _first_seen(channel, missing) + HASH_WAIT:
+    wanted = list(set(ids.values()) - backup.processed(channel, list(ids.values()))) if ids else []
+    hashes = dict(zip(wanted, backup.contents(channel, wanted), strict=True))
+    entries = []
+    for item in items:
+        if (message_id := ids.get(item)) is None:
+            unusable = {"missing": "the backup list's entry is not a valid id"}
+            entries.append(Entry(identity.content_id(item), item, extras=unusable))
+        elif hashes.get(message_id) == {} and _may_yet_come(channel, message_id):
             break
-        time.sleep(0.02)
-    for message_id in ids.values():
-        _seen.get(channel, {}).pop(message_id, None)
-    unusable = {"missing": "the backup list's entry is not a valid id"}
-    return [
-        _from_hash(channel, ids[item], hashes.get(ids[item], {}))
-        if item in ids
-        else Entry(identity.content_id(item), item, extras=unusable)
-        for item in items
-    ]
+        else:
+            entries.append(_from_hash(channel, message_id, hashes.get(message_id, {})))
+    for entry in entries:
+        _seen.get(channel, {}).pop(entry.id, None)
+    return entries
 
 
-def _first_seen(channel: Channel, ids: list[str]) -> float:
-    """
-    Return since when all these ids have been on the list, as far as we know.
-
-    Looking ahead lets a long run of expired hashes share one wait.
-    """
+def _may_yet_come(channel: Channel, message_id: str) -> bool:
+    """Looking ahead on the list lets a long run of expired hashes share one wait."""
     now, seen = time.monotonic(), _seen.get(channel, {})
-    if any(seen.get(each, -math.inf) < now - SEEN_FOR for each in ids):
+    if seen.get(message_id, -math.inf) < now - SEEN_FOR:
         ahead = filter(None, map(_as_id, backup.read(channel, LOOK_AHEAD)[1]))
-        seen = _seen[channel] = dict.fromkeys([*ids, *ahead], now)
-    return max(seen.get(each, now) for each in ids)
+        seen = _seen[channel] = dict.fromkeys([message_id, *ahead], now)
+    return now < seen.get(message_id, now) + HASH_WAIT
 
 
 def _as_id(item: bytes) -> str | None:

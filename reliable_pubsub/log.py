@@ -22,7 +22,8 @@ def printable(text: str, *, lines: bool = False) -> str:
 
 def describe(error: BaseException) -> str:
     """Name an exception and its text, even if its __str__() is broken."""
-    return "".join(traceback.format_exception_only(error)).strip()
+    text = "".join(traceback.format_exception_only(error)).strip()
+    return text.removeprefix(f"{type(error).__module__}.")
 
 
 def brief(text: str, limit: int = 1000) -> str:

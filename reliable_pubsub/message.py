@@ -22,9 +22,9 @@ class Message(msgspec.Struct, frozen=True):
     id: str
     channel: str
     data: Any
-    headers: dict[str, str]
-    published_at: datetime
-    attempt: int
+    headers: dict[str, str] = {}
+    published_at: datetime = msgspec.field(default_factory=lambda: datetime.now(UTC))
+    attempt: int = 1
 
 
 class Entry(msgspec.Struct, gc=False):

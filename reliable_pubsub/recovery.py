@@ -51,7 +51,8 @@ class Findings:
 
 def recover_lost_messages(channel: str | None = None) -> int:
     """Run one recovery pass, and return how many messages it found. It runs no receivers."""
-    channels = get_config().select(*([] if channel is None else [channel]))
+    config = get_config()
+    channels = config.select() if channel is None else [config.channel(channel, ValueError)]
     return recover_now(channels, "manual")
 
 

@@ -215,3 +215,18 @@ def test_by_id_many_expired_hashes_share_one_wait(project, client):
 
     assert time.monotonic() - started < 5 * HASH_WAIT
     assert len(dead_letters()) == 320
+
+
+def test_by_id_a_missing_hash_holds_up_no_other_channel(project, client):
+    other = {"PLAIN_PUBSUB": True, "FORMAT": "text", "ID": "content"}
+    project.configure({"orders": {"PLAIN_PUBSUB": True, "BACKUP_HOLDS": "ids"}, "other": other})
+    project.consumer()
+    client.config_resetstat()
+    client.rpush("msg_backup:orders", "late")
+    wait_for(lambda: "cmdstat_type" in client.info("commandstats"))
+
+    client.publish("other", "live")
+    project.wait_for_notes(1)
+    client.hset("msg_content:late", "body", "1")
+
+    assert [note["data"] for note in project.wait_for_notes(2, timeout=5)] == ["live", 1]

@@ -232,3 +232,16 @@ def test_a_misplaced_password_is_not_repeated(read, value):
 
 def test_the_configuration_shows_no_password(read):
     assert "hunter2" not in repr(read({"REDIS": "redis://:hunter2@localhost"}))
+
+
+def test_a_long_retry_delay_lifts_the_default_cap(settings):
+    settings.RELIABLE_PUBSUB = {"CHANNELS": {"orders": {"RETRY_DELAY": 3600}}}
+
+    assert get_config().channels["orders"].retry_max_delay == 3600
+
+
+def test_backup_options_without_plain_pubsub_are_refused(settings):
+    settings.RELIABLE_PUBSUB = {"CHANNELS": {"orders": {"BACKUP_KEY": "mine"}}}
+
+    with pytest.raises(ImproperlyConfigured, match="BACKUP_KEY, which needs PLAIN_PUBSUB"):
+        get_config()

@@ -182,3 +182,15 @@ def test_a_newcomer_lets_a_peer_that_was_cut_off_come_back(project, redis, clien
         project.open_gate("go")
         project.wait_until_settled()
     assert project.counts() == {"a": 1}
+
+
+def test_an_idle_consumer_outlives_a_freeze_of_any_length(project):
+    project.configure({"orders": {"HANDLER_TIMEOUT": 0.2}}, LEASE=1)
+    consumer = project.consumer()
+    consumer.freeze()
+    time.sleep(6.5)  # The fault itself: longer than a handler could run.
+    consumer.thaw()
+
+    publish("orders", 1, id="a")
+
+    assert project.wait_for_notes(1, timeout=10)[0]["pid"] == consumer.pid

@@ -16,6 +16,8 @@ __all__ = ["Channel", "Config", "SettingsError", "get_config"]
 
 Problem = tuple[str, str]  # A system check's number, and its text.
 
+PATTERN_OPTIONS = ("BACKUP_KEY", "BACKUP_HOLDS", "BACKUP_PUSH", "PROCESSED_KEY", "CONTENT_KEY")
+
 
 class SettingsError(ImproperlyConfigured):
     def __init__(self, problems: list[Problem]) -> None:
@@ -29,7 +31,7 @@ def get_config() -> Config:
     given = getattr(settings, "RELIABLE_PUBSUB", {})
     top = _read(TOP_LEVEL, given, "RELIABLE_PUBSUB", problems)
     defaults = _read(PER_CHANNEL, top.pop("DEFAULTS", {}), "RELIABLE_PUBSUB['DEFAULTS']", problems)
-    channels = {}
+    channels, conflicts = {}, []
     for name, options in top.pop("CHANNELS", {}).items():
         try:
             name = values.name(name)
@@ -37,9 +39,18 @@ def get_config() -> Config:
             problems.append(("E002", f"A channel's name {error}"))
             continue
         own = _read(PER_CHANNEL, options, f"RELIABLE_PUBSUB['CHANNELS'][{name!r}]", problems)
-        channels[name] = Channel(name, **defaults | own)
+        chosen = defaults | own
+        longest = max(Channel.retry_max_delay, chosen.get("retry_delay", 0))
+        channels[name] = Channel(name, **{"retry_max_delay": longest} | chosen)
+        if "plain_pubsub" not in chosen:
+            conflicts += [
+                f"Channel {name!r} has {key}, which needs PLAIN_PUBSUB."
+                for key in PATTERN_OPTIONS
+                if key.lower() in own
+            ]
+    conflicts += _conflicts(list(channels.values()))
     # An option that could not be read would also look like a conflict.
-    if problems := problems or [("E003", text) for text in _conflicts(list(channels.values()))]:
+    if problems := problems or [("E003", text) for text in conflicts]:
         raise SettingsError(problems)
     return Config(channels, **top)
 

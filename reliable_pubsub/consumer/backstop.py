@@ -2,10 +2,11 @@
 
 import faulthandler
 import os
-from collections.abc import Iterable
+import threading
+from collections.abc import Collection
 from time import monotonic
 
-from ..conf import Channel
+from .lane import Lane
 
 LEAST_MARGIN = 5.0
 
@@ -17,18 +18,36 @@ class Backstop:
     """
     A timer outside the interpreter, which prints every stack and exits with code 1.
 
-    It can't tell such a handler from a frozen process, so it allows the longest time-out and more.
+    It can't tell such a handler from a frozen process. So it runs only while messages are held,
+    and allows the longest time-out and more.
     """
 
-    def __init__(self, channels: Iterable[Channel], lease: float) -> None:
-        timeouts = [channel.handler_timeout or 0 for channel in channels]
+    def __init__(self, lanes: Collection[Lane], lease: float) -> None:
+        timeouts = [lane.channel.handler_timeout or 0 for lane in lanes]
         self._limit = max(timeouts) + max(lease, LEAST_MARGIN) if all(timeouts) else None
-        self._due = 0.0
+        self._lanes = lanes
+        self._lock = threading.Lock()
+        self._renew_at = 0.0  # Zero while the timer is off.
+
+    def arm(self) -> None:
+        """Call this after fetching, before a handler starts."""
+        with self._lock:
+            if not self._renew_at:
+                self._renew()
 
     def put_off(self) -> None:
-        if self._limit and monotonic() > self._due:
-            self._due = monotonic() + 1
-            faulthandler.dump_traceback_later(self._limit, file=2, exit=True)
+        with self._lock:
+            if 0 < self._renew_at < monotonic():
+                self._renew()
 
     def cancel(self) -> None:
-        faulthandler.cancel_dump_traceback_later()
+        if self._renew_at:
+            self._renew_at = 0
+            faulthandler.cancel_dump_traceback_later()
+
+    def _renew(self) -> None:
+        if self._limit and any(lane.held for lane in self._lanes):
+            self._renew_at = monotonic() + 1
+            faulthandler.dump_traceback_later(self._limit, file=2, exit=True)
+        else:
+            self.cancel()

@@ -146,6 +146,7 @@ class Consumer:
             self._turns.rotate(-1)
             fetched = self._leases.fetch(lane, want)
             workers.add(fetched)
+            self._watchdog.backstop.arm()
             if len(fetched) > 1 or workers.slots:
                 self._heartbeat.bell.ring()
             if not workers.suspects:

@@ -48,7 +48,7 @@ def judge(
     receiver, exception = (final or errors)[0]
     trace = trace or "\n".join("".join(traceback.format_exception(e.exception)) for e in errors)
     report = Report(
-        error=brief(describe(exception).removeprefix(f"{type(exception).__module__}.")),
+        error=brief(describe(exception)),
         receiver=receiver.name if receiver else "",
         traceback=brief(trace, MAX_TRACEBACK),
         succeeded=succeeded,

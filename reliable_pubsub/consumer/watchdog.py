@@ -40,6 +40,7 @@ class Watchdog:
         on_tick: Callable[[], None],
     ) -> None:
         self.bell = Bell()
+        self.backstop = Backstop(leases.lanes.values(), leases.length)
         self.stopped = False
         self.exit_code = 0
         self.deadline: float | None = None  # Set once the consumer is stopping.
@@ -78,11 +79,8 @@ class Watchdog:
 
     def run(self) -> None:
         pauses, signalled, exit_at = self._pauses.count(), False, math.inf
-        backstop = Backstop(
-            (each.channel for each in self._leases.lanes.values()), self._leases.length
-        )
         while not self.stopped:
-            backstop.put_off()
+            self.backstop.put_off()
             for number in self.bell.wait(TICK):
                 if number in STOP_SIGNALS:
                     if signalled:
@@ -105,7 +103,7 @@ class Watchdog:
             if monotonic() > exit_at:
                 exit_now(self.exit_code)
             self._on_tick()
-        backstop.cancel()
+        self.backstop.cancel()
 
     def _check_time(self, delivery: Delivery, started: float) -> None:
         limit = self._leases.lanes[delivery.channel].channel.handler_timeout

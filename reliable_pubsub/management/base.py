@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
@@ -18,7 +19,12 @@ UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 class PubSubCommand(BaseCommand):
+    def create_parser(self, *args: Any, **kwargs: Any) -> Any:
+        self._parser = super().create_parser(*args, **kwargs)
+        return self._parser
+
     def execute(self, *args: Any, **options: Any) -> Any:
+        _read_keywords(self._parser, options)
         with _logging(options.get("stderr"), options["verbosity"]), as_sentences():
             return super().execute(*args, **options)
 
@@ -29,6 +35,23 @@ class PubSubCommand(BaseCommand):
     def say(self, text: str) -> None:
         self.stdout.write(printable(text))
         self.stdout.flush()
+
+
+def _read_keywords(parser: argparse.ArgumentParser, options: dict[str, Any]) -> None:
+    """Read call_command()'s keywords as if they were typed, since argparse never sees them."""
+    for action in parser._actions:
+        value = options.get(action.dest)
+        if isinstance(action, argparse._SubParsersAction):
+            for each in action.choices.values():
+                _read_keywords(each, options)
+        elif isinstance(action.default, list) and isinstance(value, str):
+            options[action.dest] = [value]
+        elif callable(action.type) and isinstance(value, str | int | float | timedelta):
+            text = f"{value.total_seconds():f}" if isinstance(value, timedelta) else str(value)
+            try:
+                options[action.dest] = action.type(text)
+            except argparse.ArgumentTypeError as error:
+                raise CommandError(f"{action.dest}: {error}.") from error
 
 
 @contextmanager

@@ -9,6 +9,8 @@ MAX_AGE = 300.0
 
 
 def problems(*names: str, max_age: float = MAX_AGE) -> list[str]:
+    if not get_config().channels:
+        return ["RELIABLE_PUBSUB['CHANNELS'] lists no channel."]
     try:
         rows = status(*names)
         servers = upkeep.servers(get_config().select(*names))

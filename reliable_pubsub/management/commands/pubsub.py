@@ -8,6 +8,7 @@ from ..pubsub import dead, groups, messages, monitoring, upkeep
 class Command(PubSubCommand):
     help = "Inspects and manages channels, groups and dead letters."
     requires_system_checks = ["reliable_pubsub"]
+    stealth_options = ("interactive",)
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         subcommands = parser.add_subparsers(required=True, metavar="subcommand")

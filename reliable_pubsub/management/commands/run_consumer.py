@@ -21,7 +21,13 @@ class Command(PubSubCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add = parser.add_argument
-        add("channels", nargs="*", metavar="channel", help="Default: all that have a receiver.")
+        add(
+            "channels",
+            nargs="*",
+            default=[],
+            metavar="channel",
+            help="Default: all that have a receiver.",
+        )
         add("--concurrency", type=whole_number(1, 2000), default=1, help="Messages at a time.")
         add("--grace", type=seconds, default=25.0, help="Seconds to finish in, after SIGTERM.")
         mode = parser.add_mutually_exclusive_group().add_argument

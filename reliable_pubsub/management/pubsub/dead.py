@@ -18,9 +18,9 @@ def register(parent: Any) -> None:
     actions = parent.add_parser("dead", help="List, show, replay or discard dead letters.")
     actions = actions.add_subparsers(required=True, metavar="action")
     for name, action in {"list": list_, "show": show, "replay": replay, "discard": discard}.items():
-        add = subcommand(actions, name, action, asks=action in (replay, discard))
+        add = subcommand(actions, name, action, may_ask=action in (replay, discard))
         add("channel")
-        add("ids", nargs="*", metavar="id", default=[])
+        add("ids", nargs="*", default=[], metavar="id")
         add("--all", action="store_true", help="Every dead letter of the group.")
         add("--group", help="Default: the GROUP setting.")
 

@@ -12,14 +12,14 @@ from ...exceptions import OperationError
 from ...operations import groups
 from ...operations.wording import counted
 from ..base import PubSubCommand, seconds
-from .terminal import Options, agrees, confirm, progress, subcommand
+from .terminal import Options, agrees, asks, confirm, progress, subcommand
 
 
 def register(parent: Any) -> None:
     actions = parent.add_parser("group", help="Add, remove or rewind a group.")
     actions = actions.add_subparsers(required=True, metavar="action")
     for name, action in {"add": add_group, "remove": remove, "rewind": rewind}.items():
-        add = subcommand(actions, name, action, asks=action is not add_group)
+        add = subcommand(actions, name, action, may_ask=action is not add_group)
         add("channel")
         if action is remove:
             add("group")
@@ -81,7 +81,7 @@ def rewind(command: PubSubCommand, options: Options) -> None:
         command.say(
             "This channel has DB_LOG: logged messages will be skipped, unless you --forget them."
         )
-        forget = not options["noinput"] and agrees(command, "Forget them, so that they run again?")
+        forget = asks(options) and agrees(command, "Forget them, so that they run again?")
     elif forget:
         confirm(command, options, "Delete these messages' log rows, so that they run again?")
     since, kept_since = options["since"], groups.kept_since(channel)

@@ -19,11 +19,11 @@ HEADER = ("CHANNEL", "GROUP", "BACKLOG", "OLDEST", "IN FLIGHT", "RETRYING", "DEA
 
 def register(parent: Any) -> None:
     add = subcommand(parent, "status", show_status)
-    add("channels", nargs="*", metavar="channel", help="Default: all.")
+    add("channels", nargs="*", default=[], metavar="channel", help="Default: all.")
     add("--json", action="store_true", help="Print a list with an object per channel and group.")
 
     add = subcommand(parent, "health", check_health)
-    add("channels", nargs="*", metavar="channel", help="Default: all.")
+    add("channels", nargs="*", default=[], metavar="channel", help="Default: all.")
     add(
         "--max-age",
         type=seconds,

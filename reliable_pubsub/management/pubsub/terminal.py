@@ -19,7 +19,7 @@ Action = Callable[[PubSubCommand, Options], None]
 CANCELLED = "Cancelled; nothing changed."
 
 
-def subcommand(parent: Any, name: str, action: Action, *, asks: bool = False) -> Any:
+def subcommand(parent: Any, name: str, action: Action, *, may_ask: bool = False) -> Any:
     """Add a subcommand, described by its function's docstring, and return its add_argument."""
     parser = parent.add_parser(name, help=action.__doc__, description=action.__doc__)
     parser.set_defaults(action=action)
@@ -29,9 +29,9 @@ def subcommand(parent: Any, name: str, action: Action, *, asks: bool = False) ->
     parser.add_argument("-v", "--verbosity", type=int, **hidden)
     for option in ("--settings", "--pythonpath"):
         parser.add_argument(option, **hidden)
-    for option in ("--traceback", "--no-color", "--skip-checks"):
+    for option in ("--traceback", "--no-color", "--force-color", "--skip-checks"):
         parser.add_argument(option, action="store_true", **hidden)
-    if asks:
+    if may_ask:
         parser.add_argument("--noinput", "--no-input", action="store_true", help="Don't ask.")
     return parser.add_argument
 
@@ -70,6 +70,10 @@ def while_it_is_read() -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def asks(options: Options) -> bool:
+    return options.get("interactive", True) and not options["noinput"]
+
+
 def agrees(command: PubSubCommand, question: str) -> bool:
     command.say(f"{question} [y/N]")
     try:
@@ -83,7 +87,7 @@ def agrees(command: PubSubCommand, question: str) -> bool:
 
 
 def confirm(command: PubSubCommand, options: Options, question: str) -> None:
-    if not options["noinput"] and not agrees(command, question):
+    if asks(options) and not agrees(command, question):
         raise CommandError(CANCELLED)
 
 

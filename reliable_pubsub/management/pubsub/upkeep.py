@@ -23,7 +23,7 @@ def register(parent: Any) -> None:
     add = subcommand(parent, "relay", relay)
     add("--burst", "--once", action="store_true", help="Send what is waiting, and exit.")
 
-    add = subcommand(parent, "prune", prune_log, asks=True)
+    add = subcommand(parent, "prune", prune_log, may_ask=True)
     add("--older-than", type=seconds, required=True, help="A duration such as 12h or 30d.")
 
 
