@@ -47,6 +47,8 @@ class Reject(Exception):
 class Retry(Exception):
     """Raised by a receiver to run again after a delay of its choice. It counts as an attempt."""
 
+    after: float | None = None
+
     def __init__(self, after: float | timedelta | None = None) -> None:
         self.after = after.total_seconds() if isinstance(after, timedelta) else after
         valid = isinstance(self.after, int | float) and 0 <= self.after <= LONGEST_DURATION

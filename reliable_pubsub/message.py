@@ -85,6 +85,7 @@ class Report(msgspec.Struct, omit_defaults=True):
     receiver: str = ""
     traceback: str = ""
     succeeded: list[str] = []
+    postponed: int = 0  # Times in a row that it had to wait, through no fault of its own.
 
 
 class Failure(msgspec.Struct):

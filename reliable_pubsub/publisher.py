@@ -12,7 +12,7 @@ from . import relay, tracing
 from .broker import admission
 from .broker.client import PATIENCE
 from .conf import Channel, get_config
-from .db import outbox
+from .db import outbox, processed
 from .entries import new_id, prepare
 from .exceptions import BrokerError, InvalidMessage, PublishError, PublishUncertain
 from .log import about, logger
@@ -103,6 +103,11 @@ def _route(channel: Channel, runs: Runs) -> None:
         captures[-1](channel, [entry for run, _ in runs for entry in run])
     elif aliases := outbox.open_transactions():
         _send_on_commit(channel, runs, aliases)
+    elif processed.is_receiving():
+        raise PublishError(
+            "This receiver's DB_LOG transaction is on another thread, so a rollback would not "
+            "undo publish(). Use `await apublish()`."
+        )
     elif channel.ordering_key and channel.outbox and _rows_are_waiting(channel):
         _send_through_outbox(channel, runs)
     else:

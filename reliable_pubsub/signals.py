@@ -28,6 +28,7 @@ class ChannelSignal(Signal):
         super().__init__()
         # Django compares senders by identity, so each name needs one lasting object.
         self.senders: dict[str, str] = {}
+        self._uids: dict[int, str] = {}  # By the receiver's id().
         self._by_channel: dict[str, list[Receiver]] = {}
 
     def _sender(self, sender: Any) -> Any:
@@ -47,6 +48,7 @@ class ChannelSignal(Signal):
         if inspect.isgeneratorfunction(receiver) or inspect.isasyncgenfunction(receiver):
             raise TypeError(f"{_name(receiver)} is a generator, so calling it would run nothing.")
         super().connect(receiver, self._sender(sender), weak=False, dispatch_uid=dispatch_uid)
+        self._uids[id(receiver)] = f"[{dispatch_uid}]" if isinstance(dispatch_uid, str) else ""
         self._by_channel = {}
 
     def disconnect(
@@ -65,14 +67,13 @@ class ChannelSignal(Signal):
     def receivers_of(self, channel: str) -> list[Receiver]:
         known = self._by_channel
         if channel not in known:
-            found, seen = [], Counter[str]()
-            for is_async, functions in enumerate(self._live_receivers(channel)):
-                for function in functions:
-                    name = _name(function)
-                    seen[name] += 1
-                    name += f"#{seen[name]}" if seen[name] > 1 else ""
-                    found.append(Receiver(name, function, bool(is_async)))
-            known[channel] = found
+            blocking, asynchronous = self._live_receivers(channel)
+            functions = [*blocking, *asynchronous]
+            names = _distinct([_name(each) + self._uids.get(id(each), "") for each in functions])
+            known[channel] = [
+                Receiver(name, function, index >= len(blocking))
+                for index, (name, function) in enumerate(zip(names, functions, strict=True))
+            ]
         return known[channel]
 
     def notify(self, channel: str, **details: Any) -> None:
@@ -85,6 +86,15 @@ class ChannelSignal(Signal):
                 raise
             except BaseException:  # SystemExit and CancelledError too.
                 logger.exception("The observer %s failed.", name, extra=about(channel))
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Number namesakes. With their total, so that when one is removed, none passes for it."""
+    totals, seen = Counter(names), Counter[str]()
+    for index, name in enumerate(names):
+        seen[name] += 1
+        names[index] += f"#{seen[name]}/{totals[name]}" if totals[name] > 1 else ""
+    return names
 
 
 def _name(function: Any) -> str:

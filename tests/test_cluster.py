@@ -214,3 +214,17 @@ def test_a_database_number_is_refused_with_the_reason(project, redis):
 
     with pytest.raises(PublishError, match=r"cluster mode|DB index is out of range"):
         publish("orders", 1)
+
+
+@pytest.mark.parametrize("redis", ["cluster"], indirect=True)
+def test_our_own_processed_key_hides_no_message_that_a_shard_has_forgotten(project, client):
+    project.configure({"orders": {"PLAIN_PUBSUB": True, "ID": "content"}})
+    client.rpush("msg_backup:orders", "1")
+    project.burst(group="quick")
+    # As after a failover of an unconfirmed admission, whose body stays on the list.
+    client.delete(*client.scan_iter("pubsub:*"))
+    client.rpush("msg_backup:orders", "1")
+
+    project.burst(group="slow")
+
+    assert project.counts().total() == 2

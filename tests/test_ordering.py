@@ -210,3 +210,27 @@ def test_status_names_live_consumers_whose_settings_disagree(project):
     assert "disagree on ORDERING_KEY" in pubsub("status")
     assert ordered.stop() == 0
     assert project.status().disagreements == {}
+
+
+def test_trimming_goes_on_past_messages_parked_behind_a_failing_key(project, client):
+    project.receivers("""
+        @receiver(message_received)
+        def handle(message, **kwargs):
+            if message.data["key"] == "bad":
+                if not is_open("mended"):
+                    raise Retry(after=0.05)
+                note(message)
+    """)
+    project.configure({"orders": {"ORDERING_KEY": ["key"], "HISTORY": 10, "MAX_ATTEMPTS": 10**6}})
+    keys = ["bad" if n % 4 == 0 else n for n in range(2000)]
+    ids = publish_many("orders", [{"key": key, "n": n} for n, key in enumerate(keys)])
+    project.consumer()
+
+    wait_for(lambda: client.xlen("pubsub:v1:{orders}:stream") <= 10, 10)
+    project.open_gate("mended")
+
+    project.wait_until_settled()
+    assert [(note["id"], note["data"]["n"]) for note in project.notes()] == [
+        (ids[n], n) for n in range(0, 2000, 4)
+    ]
+    assert client.keys("*:record:*") == []

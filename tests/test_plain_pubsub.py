@@ -5,6 +5,8 @@ from collections import Counter
 import pytest
 
 from reliable_pubsub import InvalidMessage, publish, publish_many
+from reliable_pubsub.conf import get_config
+from reliable_pubsub.consumer.listener import Listener
 from reliable_pubsub.identity import content_id
 from testbed.waiting import wait_for
 from tests.in_process import dead_letters
@@ -148,3 +150,28 @@ def test_an_id_that_differs_from_the_rules_is_refused(project):
     assert publish("orders", "orderId:1", id=1) == "1"
     with pytest.raises(InvalidMessage, match="its ID rule gives '2', so the id can't be 'mine'"):
         publish("orders", "orderId:2", id="mine")
+
+
+@pytest.mark.own_redis
+def test_a_refusal_to_set_processed_keys_is_logged(project, redis, client):
+    rights = ["~pubsub:*", "~msg_backup:*", "%R~processed_msgs:*", "&*", "+@all"]
+    client.execute_command("ACL", "SETUSER", "default", "resetkeys", *rights)
+    project.configure({"orders": {"PLAIN_PUBSUB": True, "ID": "content"}})
+    publish("orders", 1)
+
+    assert "Processed keys can't be set" in project.burst().stderr
+    assert project.counts().total() == 1
+
+
+def test_live_bodies_are_bounded_while_a_long_list_is_swept(project, client):
+    project.configure({"orders": {"PLAIN_PUBSUB": True, "FORMAT": "bytes", "ID": "content"}})
+    listener = Listener(get_config().select())
+    listener.subscription.open()
+    for _ in range(80):
+        client.publish("orders", b"x" * 2**20)
+        listener.listen()
+
+    listener.resume()
+    listener.subscription.close()
+
+    assert 0 < project.status(group=None).dropped <= 16

@@ -8,6 +8,11 @@ from ..exceptions import Refused
 from .client import PATIENCE, get_client
 from .link import as_dict
 from .scripts import Command, Script, milliseconds
+from .topology import Cluster
+
+# In a Cluster, a processed key can survive a failover that undoes its message's admission. It
+# would then hide the message from the other groups, so there we don't heed our own.
+_OURS = b"pubsub"
 
 _READ = Script("backup_read")
 _REMOVE = Script("backup_remove")
@@ -61,15 +66,16 @@ def processed(channel: Channel, ids: list[str], deadline: float = 0) -> set[str]
         by_key[key]
         for keys, values in zip(slots, replies, strict=True)
         for key, value in zip(keys, values, strict=True)
-        if value is not None
+        if value not in (None, _OURS)
     }
 
 
 def marking(channel: Channel, ids: list[str]) -> list[Command]:
     """Return the commands that set these ids' processed keys."""
     servers = get_client().topology(monotonic() + PATIENCE)
+    value = _OURS if isinstance(servers, Cluster) else b"1"
     slots = servers.by_slot(channel.keys(channel.processed_key, ids))
-    return [_MARK.on_keys(keys, milliseconds(channel.dedup_ttl)) for keys in slots]
+    return [_MARK.on_keys(keys, milliseconds(channel.dedup_ttl), value) for keys in slots]
 
 
 def count_dropped(channel: Channel, count: int) -> None:

@@ -41,7 +41,8 @@ def get_config() -> Config:
         own = _read(PER_CHANNEL, options, f"RELIABLE_PUBSUB['CHANNELS'][{name!r}]", problems)
         chosen = defaults | own
         longest = max(Channel.retry_max_delay, chosen.get("retry_delay", 0))
-        channels[name] = Channel(name, **{"retry_max_delay": longest} | chosen)
+        chosen.setdefault("retry_max_delay", longest)
+        channels[name] = Channel(name, **chosen)
         if "plain_pubsub" not in chosen:
             conflicts += [
                 f"Channel {name!r} has {key}, which needs PLAIN_PUBSUB."

@@ -144,10 +144,11 @@ class Handler:
         errors: list[Error] = []
 
         def work() -> None:
-            for receiver in receivers:
-                errors.extend(self._run_each(delivery, message, [receiver]))
-                if errors:
-                    raise _Undo
+            with processed.receiving():
+                for receiver in receivers:
+                    errors.extend(self._run_each(delivery, message, [receiver]))
+                    if errors:
+                        raise _Undo
 
         window = self._lane.dedup_ttl
         try:
@@ -202,10 +203,12 @@ class Handler:
         return self._conclude(delivery, message, [Error(None, error)])
 
     def _conclude(self, delivery: Delivery, message: Message, errors: list[Error]) -> Failure:
-        for _, exception in errors:
+        for receiver, exception in errors:
             if isinstance(exception, NoReceiver | DatabaseDown | processed.LogUnavailable):
                 self._outage.failed(exception)
-                return policy.postpone(delivery, str(exception))
+                # With no receiver to blame, the whole channel has to wait.
+                wait = policy.step_aside if receiver else policy.postpone
+                return wait(delivery, str(exception))
         return policy.judge(self._channel, message, errors, delivery.all_succeeded)
 
     @contextmanager

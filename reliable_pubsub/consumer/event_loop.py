@@ -4,6 +4,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Awaitable, Coroutine
+from concurrent.futures import Future
 from typing import Any
 
 from asgiref.sync import SyncToAsync, async_to_sync
@@ -13,10 +14,13 @@ class EventLoop:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self.loop: asyncio.AbstractEventLoop | None = None
+        self._running: set[Future[None]] = set()
         self._thread = threading.Thread(target=self._run, name="pubsub-async", daemon=True)
 
     def start(self, coroutine: Coroutine[Any, Any, None]) -> None:
-        asyncio.run_coroutine_threadsafe(coroutine, self._get())
+        # The loop holds tasks weakly, so the collector would destroy one that waits on a stream.
+        self._running.add(future := asyncio.run_coroutine_threadsafe(coroutine, self._get()))
+        future.add_done_callback(self._running.discard)
 
     def wait(self, awaitable: Awaitable[Any]) -> None:
         """Run on the loop, while the ORM calls come back to this thread and its transaction."""

@@ -11,12 +11,13 @@ from ..broker import backup, exchange
 from ..broker.client import get_client
 from ..broker.link import SILENCE
 from ..conf import Channel, Config
-from ..exceptions import BrokerError
+from ..exceptions import BrokerError, Refused, Unavailable
 from ..log import Outage
 from ..message import Delivery
 from .lane import Lane
 
 FLUSH_INTERVAL = 0.002
+MAX_UNMARKED = 2000
 
 
 class Leases:
@@ -32,6 +33,7 @@ class Leases:
         self.heartbeat_interval = min(1.0, config.lease / 5)
         # No message starts after this without an exchange, which also proves the lease.
         self.flush_due = 0.0
+        self._marking = Outage("Processed keys can't be set")
         self._group = group
         self._silence = min(SILENCE, max(config.lease / 4, 0.5))
         self._turns = itertools.count(1)
@@ -96,7 +98,7 @@ class Leases:
         if self._left:
             return []
         now = monotonic()
-        busy = [lane for lane in self.lanes.values() if lane.held or lane.unsent]
+        busy = [lane for lane in self.lanes.values() if lane.held or lane.has_outcomes]
         return [lane for lane in dict.fromkeys([*busy, *more]) if lane.down_until <= now]
 
     def _exchange(
@@ -119,9 +121,8 @@ class Leases:
         deadline = sent_at + max(self.length, 2 * self._silence)
         replies = get_client().attempt(marks + commands, self._silence, deadline) if lanes else []
         now = monotonic()
-        if not any(isinstance(reply, BrokerError) for reply in replies[: len(marks)]):
-            for lane in marking:
-                lane.unmarked = []
+        if marks:
+            self._marked(marking, replies[: len(marks)])
         for lane, raw in zip(lanes, replies[len(marks) :], strict=True):
             if isinstance(raw, BrokerError):
                 self._failed(lane, raw, now)
@@ -132,6 +133,16 @@ class Leases:
             lane.accept(reply, now)
         self.flush_due = monotonic() + FLUSH_INTERVAL
         return fetched
+
+    def _marked(self, lanes: list[Lane], replies: list[object]) -> None:
+        error = next((each for each in replies if isinstance(each, BrokerError)), None)
+        if isinstance(error, Refused):
+            self._marking.failed(error)
+        elif error is None:
+            self._marking.ended()
+        for lane in lanes:
+            # They are only a courtesy to an older consumer, so they may not pile up.
+            lane.unmarked = lane.unmarked[-MAX_UNMARKED:] if isinstance(error, Unavailable) else []
 
     def _succeeded(self, lane: Lane, sent_at: float, now: float) -> None:
         if not (lane.synced_at or lane.failures):

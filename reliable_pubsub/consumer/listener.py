@@ -4,6 +4,7 @@ import contextlib
 from collections import Counter, deque
 from collections.abc import Collection, Sequence
 from itertools import islice
+from time import monotonic
 
 from .. import intake
 from ..broker import admission, backup
@@ -14,6 +15,8 @@ from ..log import Outage, about, logger
 
 MAX_HELD_BYTES = 64 * 1024 * 1024
 MAX_HELD_BODIES = 100_000
+LIVE_BATCH = 2000
+CLOSING_PATIENCE = 5.0
 
 
 class Listener:
@@ -23,6 +26,7 @@ class Listener:
         self._channels = {each.name.encode(): each for each in channels if each.plain_pubsub}
         self.subscription = Subscription(each.name for each in self._channels.values())
         self._held: dict[Channel, deque[bytes]] = {}
+        self._sizes = Counter[Channel]()
         self._bytes = self._bodies = 0
         self._stalled: set[Channel] = set()  # Tried again after the next recovery pass.
         self._dropped = Counter[Channel]()
@@ -40,11 +44,12 @@ class Listener:
                 continue  # Only a cue to sweep.
             crowded = self._bytes >= MAX_HELD_BYTES or self._bodies >= MAX_HELD_BODIES
             # A stalled channel must not crowd out one that works.
-            if crowded and (channel in self._stalled or len(held) >= MAX_HELD_BODIES):
+            modest = self._sizes[channel] < admission.CHUNK_BYTES and len(held) < LIVE_BATCH
+            if crowded and (channel in self._stalled or not modest):
                 self._dropped[channel] += 1
                 continue
             held.append(body)
-            self._bytes, self._bodies = self._bytes + len(body), self._bodies + 1
+            self._count(channel, len(body), 1)
 
     def admit(self, besides: Collection[Channel] = ()) -> None:
         """Take each channel that has live bodies one batch further."""
@@ -68,7 +73,8 @@ class Listener:
         self.listen()
         self.subscription.close()
         self._stalled.clear()
-        while self.has_work:
+        deadline = monotonic() + CLOSING_PATIENCE
+        while self.has_work and monotonic() < deadline:
             self.admit()
         self._dropped += Counter({channel: len(held) for channel, held in self._held.items()})
         self.resume()
@@ -83,15 +89,19 @@ class Listener:
             return self._stall(channel, "the backlog is full")
         if swept.left:
             return
-        bodies = list(islice(held, 4 * admission.CHUNK_ENTRIES))
+        bodies = list(islice(held, LIVE_BATCH))
         accepted = intake.admit_live(channel, bodies)
-        for _ in range(accepted):
-            self._bytes, self._bodies = self._bytes - len(held.popleft()), self._bodies - 1
+        self._count(channel, -sum(len(held.popleft()) for _ in range(accepted)), -accepted)
         if accepted < len(bodies):
             return self._stall(channel, "the backlog is full")
         self._outage.ended(channel)
         if not held:
             del self._held[channel]
+
+    def _count(self, channel: Channel, size: int, bodies: int) -> None:
+        self._sizes[channel] += size
+        self._bytes += size
+        self._bodies += bodies
 
     def _stall(self, channel: Channel, reason: object) -> None:
         self._stalled.add(channel)

@@ -13,6 +13,7 @@ from ..message import Delivery, Failure, Message, Report
 from ..signals import Receiver, message_dead, message_failed
 
 MAX_TRACEBACK = 16_000
+LONGEST_POSTPONEMENT = 30
 
 
 class Error(NamedTuple):
@@ -72,6 +73,18 @@ def judge(
 def postpone(delivery: Delivery, reason: str, delay: float = 0) -> Postponed:
     report = Report(error=brief(reason), succeeded=delivery.all_succeeded)
     return Postponed(delivery.attempts, delay, report)
+
+
+def step_aside(delivery: Delivery, reason: str) -> Failure:
+    """
+    Postpone a message whose own database is down, while others that may not need it go on.
+
+    Only its first failure rests the channel, which keeps an outage from trying the whole backlog.
+    """
+    before = delivery.report.postponed
+    report = Report(error=brief(reason), succeeded=delivery.all_succeeded, postponed=before + 1)
+    delay = min(2 ** min(before, 10), LONGEST_POSTPONEMENT)
+    return (Failure if before else Postponed)(delivery.attempts, delay, report)
 
 
 def _delay(channel: Channel, attempt: int, exception: BaseException) -> float:

@@ -96,7 +96,7 @@ class Watchdog:
                 self._check_time(delivery, started)
             hopeless = all(delivery in self._stuck for delivery, _ in running)
             late = self.deadline is not None and monotonic() > self.deadline
-            if running and (hopeless or late) and exit_at == math.inf:
+            if ((running and hopeless) or (late and self._workers.slots)) and exit_at == math.inf:
                 # On another thread, since an observer may wait for what the stuck code holds.
                 exit_at = monotonic() + ABANDON_PATIENCE
                 threading.Thread(target=self._abandon, name="pubsub-exit", daemon=True).start()

@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -21,6 +22,25 @@ BATCH = 900  # Below SQLite's limit on parameters.
 TRIES = 5
 
 table = Table("ProcessedMessage")
+
+# Follows receivers onto the event loop, where their transaction can't be seen. It is a list so
+# that a task which outlives the transaction sees it end.
+_open: ContextVar[list[bool] | None] = ContextVar("open", default=None)
+
+
+@contextmanager
+def receiving() -> Iterator[None]:
+    token = _open.set(flag := [True])
+    try:
+        yield
+    finally:
+        flag.clear()
+        _open.reset(token)
+
+
+def is_receiving() -> bool:
+    """Tell whether the caller is a receiver whose effects belong to the log's transaction."""
+    return bool(_open.get())
 
 
 class LogUnavailable(Exception):

@@ -68,18 +68,19 @@ local function all_held(group)
   return all
 end
 
-local function oldest_waiting(group)
+local function next_to_fetch(group)
   local unread = (tonumber(redis.call('HGET', group.state, 'cursor')) or 0) + 1
-  return math.min(unread, lowest(group.ready) or unread, lowest(group.parked) or unread)
+  return math.min(unread, lowest(group.ready) or unread)
 end
 
--- The oldest position that the group still needs from the stream.
-local function oldest_needed(group)
-  local oldest = oldest_waiting(group)
-  for position, kind in pairs(all_held(group)) do
-    if kind ~= COPIED and position < oldest then oldest = position end
-  end
-  return oldest
+local function oldest_waiting(group)
+  return math.min(next_to_fetch(group), lowest(group.parked) or math.huge)
+end
+
+-- Copies an entry into the group's record of it, so that the stream can be trimmed meanwhile.
+local function copy_out(group, position)
+  local entry = entry_at(position)
+  if entry then redis.call('HSET', group.record .. position, 'entry', entry[1], unpack(entry[2])) end
 end
 
 local function admitted_at(group, position)

@@ -2,10 +2,7 @@
 
 local function fail(group, position, kind, attempts, delay, report)
   local record = group.record .. position
-  local entry = kind ~= COPIED and entry_at(position)
-  if entry then  -- A copy, so that the stream can be trimmed meanwhile.
-    redis.call('HSET', record, 'entry', entry[1], unpack(entry[2]))
-  end
+  if kind ~= COPIED then copy_out(group, position) end
   redis.call('HSET', record, 'attempts', attempts, 'report', report, 'failed', now)
   redis.call('HDEL', record, 'crashes', 'killer')
   local key = redis.call('HGET', group.heads, position)
