@@ -112,7 +112,9 @@ def test_a_channel_may_be_named_by_an_enum(read):
 
 
 def test_an_id_that_looks_like_a_placeholder_stays_as_it_is(read):
-    [channel] = read({"CHANNELS": {"a": {"PROCESSED_KEY": "done:{channel}:{id}"}}}).select()
+    [channel] = read(
+        {"DEFAULTS": {"PROCESSED_KEY": "done:{channel}:{id}"}, "CHANNELS": {"a": {}}}
+    ).select()
 
     assert channel.keys(channel.processed_key, ["<channel>"]) == ["done:a:<channel>"]
 

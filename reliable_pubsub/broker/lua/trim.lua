@@ -34,10 +34,12 @@ keep = position_at(now - ARGV[2] + 1, keep, needed)
 local mark = redis.call('ZRANGE', marks, MAX_MARKS, MAX_MARKS, 'WITHSCORES')[2]
 local step = math.min(keep, first + MAX_ENTRIES, tonumber(mark) or keep)
 
--- Messages parked behind a failing key may wait long, so they move out of the way.
+-- Messages parked behind a failing key may wait long, so they move out of the way, once that
+-- frees more entries than it copies.
 for _, group in ipairs(all) do
-  local parked = redis.call('ZRANGE', group.parked, first, step - 1, 'BYSCORE', 'LIMIT', 0, MAX_COPIES + 1)
-  step = tonumber(parked[MAX_COPIES + 1]) or step
+  local worthwhile = 2 * redis.call('ZCOUNT', group.parked, first, keep - 1) < keep - first
+  local stays = redis.call('ZRANGE', group.parked, first, step - 1, 'BYSCORE', 'LIMIT', worthwhile and MAX_COPIES or 0, 1)
+  step = tonumber(stays[1]) or step
 end
 for _, group in ipairs(all) do
   for _, position in ipairs(redis.call('ZRANGE', group.parked, first, step - 1, 'BYSCORE')) do
