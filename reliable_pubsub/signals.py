@@ -4,8 +4,9 @@ import functools
 import inspect
 from collections import Counter
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 from asgiref.sync import async_to_sync
 from django.dispatch import Signal
 from django.utils.inspect import func_accepts_kwargs
@@ -15,7 +16,7 @@ from .log import about, logger
 __all__ = ["message_dead", "message_failed", "message_received", "messages_recovered"]
 
 
-class Receiver(NamedTuple):
+class Receiver(msgspec.Struct, frozen=True):
     name: str  # The same in every process, so that a retry can skip those that succeeded.
     function: Callable[..., Any]
     is_async: bool
@@ -78,14 +79,14 @@ class ChannelSignal(Signal):
 
     def notify(self, channel: str, **details: Any) -> None:
         """Call observers and log their errors. Unlike send_robust(), this takes a partial."""
-        for name, function, is_async in self.receivers_of(channel):
-            call = async_to_sync(function) if is_async else function
+        for each in self.receivers_of(channel):
+            call = async_to_sync(each.function) if each.is_async else each.function
             try:
                 call(signal=self, sender=channel, **details)
             except KeyboardInterrupt:
                 raise
             except BaseException:  # SystemExit and CancelledError too.
-                logger.exception("The observer %s failed.", name, extra=about(channel))
+                logger.exception("The observer %s failed.", each.name, extra=about(channel))
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """OpenTelemetry spans, made only if the project has set a tracer provider."""
 
+import os
 import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,10 +11,15 @@ from .conf import get_config
 from .log import brief, describe
 from .message import Entry, Message
 
+_PROVIDER_BY_NAME = "OTEL_PYTHON_TRACER_PROVIDER" in os.environ
+
 
 def enabled() -> bool:
     # A project that traces has imported this already, so others pay one look-up.
     if (trace := sys.modules.get("opentelemetry.trace")) is None:
+        return False
+    # redis-py imports it too, and get_tracer_provider() is slow while there is none.
+    if getattr(trace, "_TRACER_PROVIDER", True) is None and not _PROVIDER_BY_NAME:
         return False
     idle = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
     return not isinstance(trace.get_tracer_provider(), idle)

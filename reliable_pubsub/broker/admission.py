@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from ..exceptions import BacklogFull, BrokerError
 from ..message import Entry
 from . import backup
 from .client import PATIENCE, get_client
-from .scripts import Script, milliseconds
+from .scripts import Command, Script, milliseconds
 
 RESEND_WINDOW = 120.0  # How long a generated id is remembered.
 CHUNK_ENTRIES = 500
@@ -54,24 +55,31 @@ def admit(
     """
     Admit one chunk. With `echo`, also PUBLISH each new body for plain subscribers.
 
-    A `token` says that the ids are "<token>.<n>", and that no other call has used it.
+    A `token` of 32 characters, used by no other call, says that the ids are "<token>.<n>".
     """
     processed = _processed(channel, entries, deadline) if channel.plain_pubsub else ()
     if channel.dedup_ttl < PATIENCE:  # The ids could be forgotten before a resend.
         token = token or os.urandom(16).hex()
-    dedup_ttl = milliseconds(channel.dedup_ttl)
-    ttls = (b"%d" % dedup_ttl, b"%d" % milliseconds(generated_ttl))
-    args = [channel.max_backlog, dedup_ttl, channel.name if echo else "", token]
+    start, ttls = _template(channel, echo, generated_ttl, despite_memory)
+    args = [*start.args, token]
     for entry in entries:
-        extras = entry.extras and msgspec.msgpack.encode([*chain(*entry.extras.items())])
-        args += (
-            entry.id,
-            entry.body,
-            b"" if entry.id in processed else ttls[entry.generated],
-            extras or b"",
-        )
-    command = (_ADMIT_DESPITE_MEMORY if despite_memory else _ADMIT).on(channel.name, *args)
-    return Admission(*get_client().call(command, durable=True, deadline=deadline))
+        ttl = b"" if entry.id in processed else ttls[entry.generated]
+        extras = msgspec.msgpack.encode([*chain(*entry.extras.items())]) if entry.extras else b""
+        args += (entry.id, entry.body, ttl, extras)
+    command = Command(start.key, tuple(args), start.source)
+    reply = get_client().call(command, durable=True, deadline=deadline)
+    return Admission(*reply) if reply else Admission(len(entries), [], None)
+
+
+@lru_cache(maxsize=4096)
+def _template(
+    channel: Channel, echo: bool, generated_ttl: float, despite_memory: bool
+) -> tuple[Command, tuple[bytes, bytes]]:
+    """Return the start of the command, and how long given and generated ids are remembered."""
+    ttls = (b"%d" % milliseconds(channel.dedup_ttl), b"%d" % milliseconds(generated_ttl))
+    script = _ADMIT_DESPITE_MEMORY if despite_memory else _ADMIT
+    limit = b"%d" % channel.max_backlog
+    return script.on(channel.name, limit, ttls[0], channel.name if echo else ""), ttls
 
 
 def _processed(channel: Channel, entries: Sequence[Entry], deadline: float) -> set[str]:

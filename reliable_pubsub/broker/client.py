@@ -83,7 +83,11 @@ class Client:
         for node, indexes in by_node.items():
             try:
                 link = node.take(deadline, silence)
-                replies = self._send(link, [commands[i] for i in indexes], deadline, silence)
+                replies = link.request([commands[i].args for i in indexes], deadline, silence)
+                for place, reply in enumerate(replies):
+                    if isinstance(reply, ReplyError):
+                        command = commands[indexes[place]]
+                        replies[place] = _after_error(link, command, reply, deadline, silence)
                 node.put(link)
             except BrokerError as error:
                 replies = [error] * len(indexes)
@@ -106,9 +110,11 @@ class Client:
         node = self.topology(deadline).node(command.key, deadline)
         link = node.take(deadline)
         try:
-            [reply] = self._send(link, (command,), deadline, SILENCE)
-            if isinstance(reply, Unavailable):
-                raise reply
+            [reply] = link.request((command.args,), deadline, SILENCE)
+            if isinstance(reply, ReplyError):
+                reply = _after_error(link, command, reply, deadline, SILENCE)
+                if isinstance(reply, Unavailable):
+                    raise reply
             if durable and not isinstance(reply, Refused):
                 self._replicate(node, link, command.key, deadline)
         except BrokerError as error:
@@ -120,18 +126,6 @@ class Client:
         if isinstance(reply, Refused):
             raise reply
         return reply
-
-    def _send(
-        self, link: Link, commands: Sequence[Command], deadline: float, silence: float
-    ) -> list[Any]:
-        replies = link.request([command.args for command in commands], deadline, silence)
-        for index, reply in enumerate(replies):
-            if isinstance(reply, ReplyError):
-                _, args, source = commands[index]
-                if str(reply).startswith("NOSCRIPT"):
-                    [reply] = link.request([("EVAL", source, *args[2:])], deadline, silence)
-                replies[index] = explain_reply(reply) if isinstance(reply, ReplyError) else reply
-        return replies
 
     def _replicate(self, node: Node, link: Link, key: str, deadline: float) -> None:
         """Wait until enough replicas hold what this link wrote. WAIT covers no other link."""
@@ -169,6 +163,16 @@ class Client:
     def _doubt(self) -> None:
         if self._topology:
             self._topology.doubt()
+
+
+def _after_error(
+    link: Link, command: Command, error: ReplyError, deadline: float, silence: float
+) -> Any:
+    """Send a script that the server lacks. Return its reply, or the error as one of ours."""
+    reply: Any = error
+    if str(error).startswith("NOSCRIPT"):
+        [reply] = link.request([("EVAL", command.source, *command.args[2:])], deadline, silence)
+    return explain_reply(reply) if isinstance(reply, ReplyError) else reply
 
 
 _client: Client | None = None

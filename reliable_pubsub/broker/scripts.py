@@ -4,14 +4,16 @@ import hashlib
 import re
 from collections.abc import Sequence
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from ..conf import get_config
 
 FORMAT_VERSION = "v1"
 
 
-class Command(NamedTuple):
+class Command(msgspec.Struct, gc=False):
     key: str  # Chooses the server.
     args: tuple[Any, ...]
     source: str | None = None  # Sent instead of its hash to a server that doesn't know it.
@@ -38,7 +40,9 @@ class Script:
         again, and never sees half of the keys.
         """
         base = base_key(channel)
-        return Command(base, ("EVALSHA", self._sha, 2, base, base + ":stream", *args), self._source)
+        return Command(
+            base, ("EVALSHA", self._sha, b"2", base, base + ":stream", *args), self._source
+        )
 
 
 def base_key(channel: str) -> str:

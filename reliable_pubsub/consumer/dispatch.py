@@ -125,17 +125,20 @@ class Handler:
     ) -> list[Error]:
         errors = []
         for receiver in receivers:
-            delivery.receiver = name = receiver[0]
+            delivery.receiver = receiver.name
             try:
-                result = receiver[1](signal=message_received, sender=self._name, message=message)
+                result = receiver.function(
+                    signal=message_received, sender=self._name, message=message
+                )
                 # By the result, since a decorator can hide that a function is async.
                 if result is not None and isawaitable(result):
                     self._wait(result)
             except BaseException as error:  # Even sys.exit() only fails the message.
                 errors.append(Error(receiver, error))
             else:
-                if not self._channel.db_log:  # There, a failure rolls every receiver back.
-                    delivery.succeeded += (name,)
+                # Under DB_LOG, a failure rolls every receiver back.
+                if not self._channel.db_log:
+                    delivery.succeeded += (receiver.name,)
         return errors
 
     def _run_logged(

@@ -105,8 +105,11 @@ class Lane:
         done = [each for each in _drain(self.done) if not each.lost]
         count = len(done)
         positions = [each.position for each in done]
-        for position in positions:
-            del self.held[position]
+        if count == len(self.held):
+            self.held.clear()
+        else:
+            for position in positions:
+                del self.held[position]
         self._done += positions
         if self.channel.plain_pubsub:
             self.unmarked += [each.id for each in done]

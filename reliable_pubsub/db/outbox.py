@@ -26,11 +26,13 @@ class Waiting(NamedTuple):
 
 def open_transactions() -> list[str]:
     """Return the aliases on which this thread is in a transaction."""
-    return [
-        connection.alias
-        for connection in connections.all(initialized_only=True)
-        if connection.in_atomic_block or (connection.connection and not connection.autocommit)
-    ]
+    aliases = []
+    for alias in connections.settings:
+        # Every publish() comes here, and connections.all() would take a twentieth of its time.
+        each = getattr(connections._connections, alias, None)  # type: ignore[attr-defined]
+        if each and (each.in_atomic_block or (each.connection and not each.autocommit)):
+            aliases.append(alias)
+    return aliases
 
 
 def add(channel: str, runs: Sequence[Sequence[Entry]]) -> None:
