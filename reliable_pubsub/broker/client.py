@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Any
 
@@ -66,37 +66,52 @@ class Client:
             time.sleep(pause)
             pause = min(pause * 2, 0.2)
 
-    def attempt(
-        self, commands: Sequence[Command], silence: float = SILENCE, deadline: float = 0
-    ) -> list[Any]:
+    def attempt(self, commands: Sequence[Command], deadline: float = 0) -> list[Any]:
         """Try the commands once, in a round trip per server. One that fails yields its error."""
-        results: list[Any] = [None] * len(commands)
-        by_node: dict[Node, list[int]] = {}
         deadline = deadline or monotonic() + 2 * PATIENCE
+        return self.begin(commands, deadline, SILENCE)(deadline)
+
+    def begin(
+        self, commands: Sequence[Command], deadline: float, silence: float
+    ) -> Callable[[float], list[Any]]:
+        """Send an attempt. Return the function that reads its results, given a deadline."""
+        results: dict[int, Any] = {}
+        by_node: dict[Node, list[int]] = {}
+        links: dict[Node, Link] = {}
         try:
             servers = self.topology(deadline)
             for index, command in enumerate(commands):
                 by_node.setdefault(servers.node(command.key, deadline), []).append(index)
         except BrokerError as error:
             self._doubt()
-            return [error] * len(commands)
+            failures = [error] * len(commands)
+            return lambda deadline: failures
         for node, indexes in by_node.items():
             try:
                 link = node.take(deadline, silence)
-                replies = link.request([commands[i].args for i in indexes], deadline, silence)
-                for place, reply in enumerate(replies):
-                    if isinstance(reply, ReplyError):
-                        command = commands[indexes[place]]
-                        replies[place] = _after_error(link, command, reply, deadline, silence)
-                node.put(link)
+                link.send([commands[index].args for index in indexes], deadline, silence)
+                links[node] = link
             except BrokerError as error:
-                replies = [error] * len(indexes)
-            for index, reply in zip(indexes, replies, strict=True):
-                results[index] = reply
-                if isinstance(reply, Unavailable):
+                results.update(dict.fromkeys(indexes, error))
+
+        def finish(deadline: float) -> list[Any]:
+            for node, link in links.items():
+                try:
+                    replies = link.replies(len(by_node[node]), deadline, silence)
+                    for index, reply in zip(by_node[node], replies, strict=True):
+                        if isinstance(reply, ReplyError):
+                            reply = _after_error(link, commands[index], reply, deadline, silence)
+                        results[index] = reply
+                    node.put(link)
+                except BrokerError as error:
+                    results.update(dict.fromkeys(by_node[node], error))
+            for node, indexes in by_node.items():
+                if any(isinstance(results[index], Unavailable) for index in indexes):
                     node.forget_links()
                     self._doubt()
-        return results
+            return [results[index] for index in range(len(commands))]
+
+        return finish
 
     def call_many(self, commands: Sequence[Command], deadline: float = 0) -> list[Any]:
         """Like call() for each command, but in one round trip when all goes well."""

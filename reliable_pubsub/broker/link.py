@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from time import monotonic
-from typing import Any
+from typing import Any, NoReturn
 
 import hiredis
 import redis
@@ -47,31 +47,32 @@ class Link:
 
     def request(self, commands: Sequence[Args], deadline: float, silence: float) -> list[Any]:
         """Send the commands together and return their replies, errors included."""
+        self.send(commands, deadline, silence)
+        return self.replies(len(commands), deadline, silence)
+
+    def send(self, commands: Sequence[Args], deadline: float, silence: float) -> None:
+        unsent: bytes | memoryview = b"".join(map(hiredis.pack_command, commands))
         try:
-            self.send(commands, deadline, silence)
-            replies = []
-            for _ in commands:
+            while True:
+                self._limit(deadline, silence)
+                if (sent := self.socket.send(unsent)) == len(unsent):
+                    return
+                unsent = memoryview(unsent)[sent:]
+        except BaseException as error:
+            self._break(error)
+
+    def replies(self, count: int, deadline: float, silence: float) -> list[Any]:
+        replies = []
+        try:
+            for _ in range(count):
                 while (reply := self._reader.gets()) is False:
                     self._limit(deadline, silence)
                     self._receive()
                 replies.append(reply)
         except BaseException as error:
-            self.close()  # A late reply must not pass for the next request's.
-            if not isinstance(error, OSError | hiredis.ProtocolError):
-                raise
-            lost = Unavailable(f"the connection to Redis failed: {error}")
-            lost.uncertain = True
-            raise lost from error
+            self._break(error)
         self.used_at = monotonic()
         return replies
-
-    def send(self, commands: Sequence[Args], deadline: float, silence: float) -> None:
-        unsent: bytes | memoryview = b"".join(map(hiredis.pack_command, commands))
-        while True:
-            self._limit(deadline, silence)
-            if (sent := self.socket.send(unsent)) == len(unsent):
-                return
-            unsent = memoryview(unsent)[sent:]
 
     def pushed(self, limit: int = 64) -> list[Any]:
         """Return what has arrived unasked, in at most `limit` reads and without waiting."""
@@ -99,6 +100,14 @@ class Link:
 
     def close(self) -> None:
         self._connection.disconnect()
+
+    def _break(self, error: BaseException) -> NoReturn:
+        self.close()  # A late reply must not pass for the next request's.
+        if not isinstance(error, OSError | hiredis.ProtocolError):
+            raise error
+        lost = Unavailable(f"the connection to Redis failed: {error}")
+        lost.uncertain = True
+        raise lost from error
 
     def _limit(self, deadline: float, silence: float) -> None:
         if (left := min(deadline - monotonic(), silence)) <= 0:

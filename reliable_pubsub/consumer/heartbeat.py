@@ -21,12 +21,11 @@ class Heartbeat:
         renew_at = 0.0
         while not self.stopped:
             now = monotonic()
-            waiting = bool(workers.waiting or workers.suspects)  # Read before the outcomes.
+            # Read before the outcomes, since a message that ends adds one and then takes the next.
+            waiting = bool(leases.pending or workers.waiting or workers.suspects)
             if waiting and (workers.closed or now > workers.filled_at + 2 * PREFETCH):
                 workers.give_back()  # Idle peers can start them sooner.
-            unsent = [
-                lane.down_until for lane in lanes if lane.done or lane.undone or lane.failures
-            ]
+            unsent = [lane.down_until for lane in lanes if lane.has_outcomes]
             if now >= renew_at:
                 leases.renew()
                 renew_at = now + leases.heartbeat_interval

@@ -4,8 +4,9 @@ import itertools
 import os
 import socket
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import monotonic
+from typing import Any, NamedTuple
 
 from ..broker import backup, exchange
 from ..broker.client import get_client
@@ -18,6 +19,13 @@ from .lane import Lane
 
 FLUSH_INTERVAL = 0.002
 MAX_UNMARKED = 2000
+
+
+class _Call(NamedTuple):
+    finish: Callable[[float], list[Any]]
+    sent_at: float
+    lanes: list[Lane]
+    marking: list[Lane]
 
 
 class Leases:
@@ -33,9 +41,12 @@ class Leases:
         self.heartbeat_interval = min(1.0, config.lease / 5)
         # No message starts after this without an exchange, which also proves the lease.
         self.flush_due = 0.0
+        self.pending: _Call | None = None  # Sent, and its reply not yet read.
+        self.on_fetch: Callable[[list[Delivery]], None]  # Set by the workers.
         self._marking = Outage("Processed keys can't be set")
         self._group = group
         self._silence = min(SILENCE, max(config.lease / 4, 0.5))
+        self._patience = max(config.lease, 2 * self._silence)
         self._turns = itertools.count(1)
         self._lock = threading.Lock()
         self._left = False
@@ -65,10 +76,21 @@ class Leases:
         with self._lock:
             self._exchange(self._active(*self.lanes.values()))
 
-    def fetch(self, lane: Lane, want: int) -> list[Delivery]:
+    def fetch(self, lane: Lane, want: int) -> None:
         with self._lock:
             lane.available = False  # First, so that a wake-up during the call is kept.
-            return self._exchange(self._active(lane), lane, want)
+            self._exchange(self._active(lane), lane, want)
+
+    def fetch_ahead(self, lane: Lane, want: int) -> None:
+        """Start a fetch and return, so that Redis works while we do. The next call ends it."""
+        with self._lock:
+            lane.available = False
+            self._begin(self._active(lane), lane, want, False)
+            self.flush_due = monotonic() + FLUSH_INTERVAL
+
+    def catch_up(self) -> None:
+        with self._lock:
+            self._complete()
 
     def mark(self, delivery: Delivery) -> None:
         """Tell Redis that this message is about to run alone."""
@@ -103,8 +125,16 @@ class Leases:
 
     def _exchange(
         self, lanes: list[Lane], fetching: Lane | None = None, want: int = 0, leaving: bool = False
-    ) -> list[Delivery]:
-        turn, fetched = next(self._turns), []
+    ) -> None:
+        self._begin(lanes, fetching, want, leaving)
+        self._complete()
+        self.flush_due = monotonic() + FLUSH_INTERVAL
+
+    def _begin(self, lanes: list[Lane], fetching: Lane | None, want: int, leaving: bool) -> None:
+        self._complete()
+        if not lanes:
+            return
+        turn = next(self._turns)
         commands = [
             exchange.command(
                 lane.channel.name,
@@ -118,21 +148,27 @@ class Leases:
         marking = [lane for lane in lanes if lane.unmarked]
         marks = [mark for lane in marking for mark in backup.marking(lane.channel, lane.unmarked)]
         sent_at = monotonic()
-        deadline = sent_at + max(self.length, 2 * self._silence)
-        replies = get_client().attempt(marks + commands, self._silence, deadline) if lanes else []
+        finish = get_client().begin(marks + commands, sent_at + self._patience, self._silence)
+        self.pending = _Call(finish, sent_at, lanes, marking)
+
+    def _complete(self) -> None:
+        if self.pending is None:
+            return
+        finish, sent_at, lanes, marking = self.pending
+        replies = finish(monotonic() + self._patience)
         now = monotonic()
-        if marks:
-            self._marked(marking, replies[: len(marks)])
-        for lane, raw in zip(lanes, replies[len(marks) :], strict=True):
+        if marking:
+            self._marked(marking, replies[: -len(lanes)])
+        for lane, raw in zip(lanes, replies[-len(lanes) :], strict=True):
             if isinstance(raw, BrokerError):
                 self._failed(lane, raw, now)
                 continue
             reply = exchange.parse(lane.channel.name, raw)
-            fetched += reply.deliveries
             self._succeeded(lane, sent_at, now)
             lane.accept(reply, now)
-        self.flush_due = monotonic() + FLUSH_INTERVAL
-        return fetched
+            if reply.deliveries:
+                self.on_fetch(reply.deliveries)
+        self.pending = None
 
     def _marked(self, lanes: list[Lane], replies: list[object]) -> None:
         error = next((each for each in replies if isinstance(each, BrokerError)), None)

@@ -18,7 +18,7 @@ from .background import Recoverer, relay_until
 from .bell import Bell
 from .dispatch import Watcher
 from .heartbeat import Heartbeat
-from .lane import Lane
+from .lane import MAX_BATCH, Lane
 from .lease import FLUSH_INTERVAL, Leases
 from .pauses import Pauses
 from .watchdog import EXIT_CRASHED, Watchdog, exit_now
@@ -138,19 +138,20 @@ class Consumer:
         """Fetch or settle, and run what there is. Return how long nothing more can be done."""
         workers = self._workers
         self._moved_at = now = monotonic()
+        if self._leases.pending:
+            self._leases.catch_up()
         if workers.suspects:
             self._run_suspect()
             return 0
         lane = self._next_lane(now)
         if lane and (want := self._want(lane)):
             self._turns.rotate(-1)
-            fetched = self._leases.fetch(lane, want)
-            workers.add(fetched)
+            self._leases.fetch(lane, want)
             self._watchdog.backstop.arm()
-            if len(fetched) > 1 or workers.slots:
-                self._heartbeat.bell.ring()
-            if not workers.suspects:
-                workers.start()
+            self._run_fetched()
+            return 0
+        if workers.waiting and not workers.slots:
+            self._run_fetched()
             return 0
         if any(each.has_outcomes and each.down_until <= now for each in self._turns):
             self._leases.sync()
@@ -159,6 +160,20 @@ class Consumer:
         if lane:  # Full. A slot that ends rings the bell; one that takes from the queue doesn't.
             return FLUSH_INTERVAL if workers.waiting else 1
         return min(min(each.due_at() for each in self._turns) - now, 1)
+
+    def _run_fetched(self) -> None:
+        workers = self._workers
+        if not workers.waiting or workers.suspects:
+            return
+        # At full speed Redis takes as long for a batch as we do, so the two overlap.
+        if workers.concurrency == 1 and len(workers.waiting) == MAX_BATCH:
+            lane = self._next_lane(monotonic())
+            if lane and lane.prefetch(1) == MAX_BATCH:
+                self._turns.rotate(-1)
+                self._leases.fetch_ahead(lane, MAX_BATCH)
+        if len(workers.waiting) > 1 or workers.slots:
+            self._heartbeat.bell.ring()
+        workers.start()
 
     def _next_lane(self, now: float) -> Lane | None:
         """Channels take turns, and one that has work keeps its turn until there is room."""

@@ -48,6 +48,7 @@ class Workers:
         self.filled_at = 0.0
         self.event_loop = EventLoop()
         self._leases = leases
+        leases.on_fetch = self._add
         self._routes = {
             name: (lane, Handler(lane, group, self.event_loop.wait, watchers))
             for name, lane in leases.lanes.items()
@@ -59,16 +60,6 @@ class Workers:
         self._unflushed = (0.0, 0.0)  # The last flush, and the first start since.
         self._refreshing: asyncio.Future[None] | None = None
         self._refresh_due = 0.0
-
-    def add(self, deliveries: list[Delivery]) -> None:
-        self.filled_at = monotonic()
-        # Running alone is dear when many could run, so there it takes a second crash.
-        enough = min(self.concurrency, 2)
-        for each in deliveries:
-            suspect = each.extras and (
-                each.extra("killer") or int(each.extra("crashes", "0")) >= enough
-            )
-            (self.suspects if suspect else self.waiting).append(each)
 
     def running(self) -> list[tuple[Delivery, float]]:
         return [job for slot in list(self.slots) if (job := slot.running)]
@@ -103,6 +94,16 @@ class Workers:
         self._threads.shutdown(wait=False)
         self._flusher.shutdown(wait=False)
         self.event_loop.close()
+
+    def _add(self, deliveries: list[Delivery]) -> None:
+        self.filled_at = monotonic()
+        # Running alone is dear when many could run, so there it takes a second crash.
+        enough = min(self.concurrency, 2)
+        for each in deliveries:
+            suspect = each.extras and (
+                each.extra("killer") or int(each.extra("crashes", "0")) >= enough
+            )
+            (self.suspects if suspect else self.waiting).append(each)
 
     def _drain(self, slot: Slot, delivery: Delivery, queue: deque[Delivery]) -> None:
         """The hot path. It reads the clock once for each message."""
