@@ -20,6 +20,7 @@ from .tables import Table, storable
 
 BATCH = 900  # Below SQLite's limit on parameters.
 TRIES = 5
+IN_GOOD_TRANSACTION = 2  # libpq's PQTRANS_INTRANS.
 
 table = Table("ProcessedMessage")
 
@@ -86,14 +87,14 @@ def run_once(
             _drop_payload(row, "it exceeds max_allowed_packet")
         for tried in range(TRIES):
             with suppress(_Again), transaction.atomic(alias):
-                _insert(row, alias, displace=tried > 0)
-                others = [at for pk, at in _rows_like(row, alias) if pk != row.pk]
+                _insert(row, connection, displace=tried > 0)
+                others = [at for latest, at in _rows_like(row, connection) if not latest]
                 if any(abs(at - row.admitted_at) < window for at in others):
                     transaction.set_rollback(True, alias)
                     return False
                 started = True
                 work()
-                _check_intact(row, alias)
+                _check_intact(row, connection)
                 if outermost:
                     _guard_callbacks(connection, message)
                 return True
@@ -105,7 +106,7 @@ def run_once(
     raise LogUnavailable("other consumers keep logging the same id")
 
 
-def _insert(row: Any, alias: str, displace: bool) -> None:
+def _insert(row: Any, connection: Any, displace: bool) -> None:
     """
     Write the row as its id's latest, which makes all other writers of that id wait for us.
 
@@ -114,7 +115,7 @@ def _insert(row: Any, alias: str, displace: bool) -> None:
     if displace:
         table.rows.filter(digest=row.digest, latest=True).update(latest=None)
     try:
-        row.save(force_insert=True, using=alias)
+        table.insert(row, connection)
     except IntegrityError as error:
         raise _Again from error
     except DataError as error:
@@ -130,19 +131,23 @@ def _drop_payload(row: Any, reason: object) -> None:
     logger.warning("Logging %r without its payload: %s", row.message_id, reason, extra=fields)
 
 
-def _rows_like(row: Any, alias: str) -> list[tuple[int, int]]:
-    # This runs twice for each message, and building a QuerySet would take most of the time.
-    with connections[alias].cursor() as cursor:
-        query = f"SELECT id, admitted_at FROM {table.quoted(alias)} WHERE digest = %s"
+def _rows_like(row: Any, connection: Any) -> list[tuple[bool | None, int]]:
+    # This runs for each message, and building a QuerySet would take most of the time.
+    with connection.cursor() as cursor:
+        query = f"SELECT latest, admitted_at FROM {table.quoted(connection)} WHERE digest = %s"
         cursor.execute(query, [row.digest])
         return list(cursor.fetchall())
 
 
-def _check_intact(row: Any, alias: str) -> None:
+def _check_intact(row: Any, connection: Any) -> None:
     """A database error that a receiver swallowed can undo the transaction without a word."""
     cause = None
     try:
-        if (row.pk, row.admitted_at) in _rows_like(row, alias):
+        connection.validate_no_broken_transaction()
+        if connection.vendor == "postgresql":  # Its driver knows, which saves a round trip.
+            if connection.connection.info.transaction_status == IN_GOOD_TRANSACTION:
+                return
+        elif (True, row.admitted_at) in _rows_like(row, connection):
             return
     except Error as error:
         cause = error

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from django.apps import apps
@@ -20,8 +21,9 @@ _statement_limits: dict[str, int] = {}
 class Table:
     def __init__(self, model_name: str) -> None:
         self._model_name = model_name
+        self._inserts: dict[str, str] = {}
 
-    @property
+    @cached_property
     def model(self) -> Any:
         return apps.get_model("reliable_pubsub", self._model_name)
 
@@ -34,15 +36,30 @@ class Table:
         """All rows, from the database that is written to: a replica may lag."""
         return self.model.objects.using(self.alias)
 
-    def quoted(self, alias: str) -> str:
-        return connections[alias].ops.quote_name(self.model._meta.db_table)
+    def quoted(self, connection: Any) -> str:
+        return str(connection.ops.quote_name(self.model._meta.db_table))
+
+    def insert(self, row: Any, connection: Any) -> None:
+        """Write one row, in half the time that save() takes to build the statement."""
+        fields = [each for each in row._meta.concrete_fields if not each.primary_key]
+        if connection.vendor not in self._inserts:
+            columns = ", ".join(connection.ops.quote_name(each.column) for each in fields)
+            places = ", ".join(["%s"] * len(fields))
+            statement = f"INSERT INTO {self.quoted(connection)} ({columns}) VALUES ({places})"
+            self._inserts[connection.vendor] = statement
+        values = [each.get_db_prep_save(getattr(row, each.attname), connection) for each in fields]
+        with connection.cursor() as cursor:
+            cursor.execute(self._inserts[connection.vendor], values)
 
     def delete(self, pks: Sequence[int]) -> int:
         alias = self.alias
         if connections[alias].vendor != "mysql" or not pks:
             return int(self.rows.filter(pk__in=pks).delete()[0])
         # For IN, MySQL scans a small table and waits for others' uncommitted rows. A join doesn't.
-        name, chosen = self.quoted(alias), " UNION ALL ".join(["SELECT %s AS id"] * len(pks))
+        name, chosen = (
+            self.quoted(connections[alias]),
+            " UNION ALL ".join(["SELECT %s AS id"] * len(pks)),
+        )
         with connections[alias].cursor() as cursor:
             cursor.execute(
                 f"DELETE {name} FROM ({chosen}) AS chosen "

@@ -98,11 +98,14 @@ def test_a_crash_before_or_after_the_commit_leaves_one_effect_and_one_next_messa
 def test_two_consumers_that_hold_one_message_run_it_once(shop, project):
     shop.configure({"orders": LOGGED}, LEASE=0.5)
     shop.receivers("""
-        from django.db.models.signals import pre_save
+        from django.db import connection
 
-        @receiver(pre_save, sender="reliable_pubsub.ProcessedMessage")
-        def logging_it(**kwargs):
-            note(event="logging")
+        def watch(execute, sql, *args):
+            if sql.startswith("INSERT") and "processedmessage" in sql:
+                note(event="logging")
+            return execute(sql, *args)
+
+        connection.execute_wrappers.append(watch)
 
         @receiver(message_received)
         def handle(message, **kwargs):
