@@ -46,7 +46,7 @@ def login(redis):
 
 def test_the_documented_user_may_run_the_commands_that_the_app_sends_and_no_others():
     broker = Path(reliable_pubsub.__file__).parent / "broker"
-    patterns = {"*.lua": r"redis\.p?call\('(\w+)'", "*.py": r'(?<!\w)\(\s*"([A-Z]+)",'}
+    patterns = {"*.lua": r"\bp?call\('(\w+)'", "*.py": r'(?<!\w)\(\s*"([A-Z]+)",'}
     sent = {
         name.lower()
         for files, pattern in patterns.items()
