@@ -146,3 +146,28 @@ def handle(message, **kwargs):
     assert recoveries(project)[1:] == [("pause", 100)]
     assert project.counts() == Counter(["first", "slow", *map(str, range(100))])
     assert "The process was paused for" in consumer.output
+
+
+def test_a_pause_just_before_the_listeners_sweep_gets_the_credit_for_it(project, client):
+    receivers = f"""{COLLECT_SLOWLY}{NOTE_EVERY_MESSAGE}
+from reliable_pubsub import intake
+
+def pause_then_sweep(channel, sweep=intake.sweep_batch):
+    if is_open("armed") and not is_open("paused"):
+        collect_slowly()
+    return sweep(channel)
+
+intake.sweep_batch = pause_then_sweep
+"""
+    start_and_recover_one(project, client, receivers)
+    project.open_gate("armed")
+    client.publish("orders", "orderId:live")
+    wait_until_paused_in_the_collector(project)
+    paused_at = time.monotonic()
+    push(client, range(100))
+    wait_for(lambda: time.monotonic() > paused_at + 2 * PAUSE)
+    project.open_gate("go")
+
+    project.wait_for_notes(2, "recovered", timeout=10)
+
+    assert recoveries(project)[1:] == [("pause", 100)]

@@ -30,6 +30,7 @@ class Recoverer:
         self.listener = Listener(self._channels)
         self._leases, self._pauses = leases, pauses
         self._seen = (0, 0)
+        self._found_early = Counter[str]()
         self._full = Outage("Backup lists are waiting")
 
     def run(self) -> None:
@@ -50,12 +51,17 @@ class Recoverer:
                 due = monotonic() + (
                     min(interval, 1) if findings.errors or findings.full else interval
                 )
-            listener.admit()
-            timeout = 0 if listener.has_work else min(due - monotonic(), 1)
+            self._admit_live()
+            timeout = 0 if listener.has_work or self._found_early else min(due - monotonic(), 1)
             if self.bell.socket in listener.subscription.wait(timeout, self.bell.socket):
                 self.bell.clear()
         listener.close()
         connections.close_all()
+
+    def _admit_live(self, besides: Collection[Channel] = ()) -> None:
+        swept = self.listener.admit(besides)
+        if swept and self._reason(peek=True):  # It has taken what the coming pass would find.
+            self._found_early += swept
 
     def _claim_expired(self) -> set[str]:
         names = self._leases.may_free()
@@ -67,7 +73,7 @@ class Recoverer:
         self.moved_at = monotonic()
         self.listener.listen()
         if sweeping:  # One channel's long list must not hold up another's live messages.
-            self.listener.admit(besides=sweeping)
+            self._admit_live(besides=sweeping)
         return not self.stopped
 
     def _gaps(self) -> tuple[int, int]:
@@ -83,6 +89,9 @@ class Recoverer:
 
     def _report(self, findings: Findings, reason: str) -> None:
         health.refresh()  # For observers that use the ORM.
+        if reason != "interval":
+            findings.counts += self._found_early
+            self._found_early.clear()
         findings.report(reason)
         for name in findings.full:
             self._full.failed(f"on {name}: the backlog is full", name)

@@ -51,13 +51,15 @@ class Listener:
             held.append(body)
             self._count(channel, len(body), 1)
 
-    def admit(self, besides: Collection[Channel] = ()) -> None:
-        """Take each channel that has live bodies one batch further."""
+    def admit(self, besides: Collection[Channel] = ()) -> Counter[str]:
+        """Take each channel that has live bodies one batch further. Count what was swept."""
+        swept = Counter[str]()
         for channel in self._held.keys() - self._stalled - set(besides):
             try:
-                self._admit(channel)
+                self._admit(channel, swept)
             except BrokerError as error:
                 self._stall(channel, error)
+        return swept
 
     def resume(self) -> None:
         self._stalled.clear()
@@ -79,12 +81,13 @@ class Listener:
         self._dropped += Counter({channel: len(held) for channel, held in self._held.items()})
         self.resume()
 
-    def _admit(self, channel: Channel) -> None:
+    def _admit(self, channel: Channel, counts: Counter[str]) -> None:
         held = self._held[channel]
         try:
             swept = intake.sweep_batch(channel)  # First, so that no live body overtakes the list.
         except Refused:
             swept = intake.Swept()  # The recovery pass reports a list that can't be read.
+        counts[channel.name] += swept.new
         if swept.full:
             return self._stall(channel, "the backlog is full")
         if swept.left:
