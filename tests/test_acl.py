@@ -150,6 +150,6 @@ def test_a_password_that_breaks_its_url_fails_the_checks_unseen(settings, passwo
     settings.RELIABLE_PUBSUB = {"REDIS": url, "CHANNELS": {"orders": {}}}
 
     with pytest.raises(SystemCheckError, match="percent-encoded") as raised:
-        call_command("check")
+        call_command("check", "--tag=reliable_pubsub")
 
     assert "cret" not in str(raised.value)
