@@ -70,3 +70,13 @@ def test_a_stop_repeats_nothing(project, backlog):
     project.burst()
 
     assert runs(project) == Counter(range(COUNT))
+
+
+def test_a_lone_consumer_keeps_the_order_after_a_short_stall(project, backlog):
+    # Keeping the interpreter lock makes the give-back come before the next batch is read.
+    stall = "__import__('ctypes').PyDLL(None).usleep(150_000); time.sleep(0.01)"
+    project.receivers(RECEIVERS.replace('wait_at("go")', stall))
+
+    project.burst()
+
+    assert list(runs(project)) == list(range(COUNT))

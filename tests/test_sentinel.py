@@ -135,4 +135,4 @@ def test_sentinels_without_their_connection_factory_fail_the_checks(project, red
     project.configure(cache=with_options(redis, CONNECTION_FACTORY=None))
 
     with pytest.raises(SystemCheckError, match="SentinelConnectionFactory"):
-        call_command("check")
+        call_command("check", "--tag=reliable_pubsub")

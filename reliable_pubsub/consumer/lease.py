@@ -88,9 +88,11 @@ class Leases:
             self._begin(self._active(lane), lane, want, False)
             self.flush_due = monotonic() + FLUSH_INTERVAL
 
-    def catch_up(self) -> None:
+    def catch_up(self, then: Callable[[], None] = lambda: None) -> None:
+        """Read a pending reply, and call `then` before any other exchange can start."""
         with self._lock:
             self._complete()
+            then()
 
     def mark(self, delivery: Delivery) -> None:
         """Tell Redis that this message is about to run alone."""

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from time import monotonic
 
 from asgiref.sync import sync_to_async
@@ -65,12 +66,17 @@ class Workers:
         return [job for slot in list(self.slots) if (job := slot.running)]
 
     def give_back(self) -> None:
-        """Return all that has not started."""
-        for queue in (self.waiting, self.suspects):
-            while delivery := _pop(queue):
-                lane = self._routes[delivery.channel][0]
-                lane.undone.append((delivery, None))
-                lane.pace = max(lane.pace, 2 * PREFETCH * self.concurrency)
+        """Return all that has not started: from the newest on, so that none is overtaken."""
+
+        def empty_queues() -> None:
+            for queue in (self.waiting, self.suspects):
+                with suppress(IndexError):
+                    while delivery := queue.pop():
+                        lane = self._routes[delivery.channel][0]
+                        lane.undone.append((delivery, None))
+                        lane.pace = max(lane.pace, 2 * PREFETCH * self.concurrency)
+
+        self._leases.catch_up(then=empty_queues)
 
     def start(self) -> None:
         """Put the free slots to work. With a concurrency of one, return when that is done."""
