@@ -1,6 +1,5 @@
 """Checks and encodes what is published."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,10 +38,6 @@ def prepare(
         cause = error if type(error) is ValueError else describe(error)
         raise InvalidMessage(f"Channel {channel.name!r} refuses it: {cause}.") from error
     return Entry(message_id, body, not message_id, extras)
-
-
-def new_id() -> str:
-    return os.urandom(16).hex()
 
 
 def too_large(channel: Channel, body: bytes) -> str:

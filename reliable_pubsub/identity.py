@@ -1,6 +1,7 @@
 """Works out a message's id and ordering key from its body."""
 
 import hashlib
+import os
 import uuid
 from decimal import Decimal
 from functools import lru_cache
@@ -18,6 +19,11 @@ MAX_ID_LENGTH = 255
 # Through floats, two long numbers that differ could give one id.
 _from_json = msgspec.json.Decoder(float_hook=Decimal).decode
 _to_json = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
+
+
+def new_id() -> str:
+    """Return a random id. admit.lua knows a batch's token by these 32 characters."""
+    return os.urandom(16).hex()
 
 
 def content_id(body: bytes) -> str:

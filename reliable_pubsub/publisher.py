@@ -13,8 +13,9 @@ from .broker import admission
 from .broker.client import PATIENCE
 from .conf import Channel, get_config
 from .db import outbox, processed
-from .entries import new_id, prepare
+from .entries import prepare
 from .exceptions import BrokerError, InvalidMessage, PublishError, PublishUncertain
+from .identity import new_id
 from .log import about, logger
 from .message import Entry, Outgoing
 

@@ -12,8 +12,9 @@ from .conf import Channel, get_config
 from .consumer.dispatch import Handler
 from .consumer.event_loop import wait_anywhere
 from .consumer.lane import Lane
-from .entries import new_id, prepare
+from .entries import prepare
 from .exceptions import InvalidMessage
+from .identity import new_id
 from .message import Delivery, Entry, Message
 
 __all__ = ["Published", "capture_published", "deliver"]

@@ -1,6 +1,5 @@
 """Puts entries into a channel's stream."""
 
-import os
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
@@ -10,6 +9,7 @@ import msgspec
 
 from ..conf import Channel
 from ..exceptions import BacklogFull, BrokerError
+from ..identity import new_id
 from ..message import Entry
 from . import backup
 from .client import PATIENCE, get_client
@@ -59,7 +59,7 @@ def admit(
     """
     processed = _processed(channel, entries, deadline) if channel.plain_pubsub else ()
     if channel.dedup_ttl < PATIENCE:  # The ids could be forgotten before a resend.
-        token = token or os.urandom(16).hex()
+        token = token or new_id()
     start, ttls = _template(channel, echo, generated_ttl, despite_memory)
     args = [*start.args, token]
     for entry in entries:
