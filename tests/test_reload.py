@@ -28,6 +28,14 @@ def save_until(project, consumer, source, text):
     pytest.fail(f"Never saw {text!r}.")
 
 
+def assert_it_finishes_and_leaves(project, consumer):
+    consumer.wait_for_output("Stopping")
+    project.open_gate("go")
+    assert consumer.wait_for_exit() == 0
+    assert (project.status().finished, project.status().consumers) == (1, [])
+    assert "Traceback" not in consumer.output
+
+
 def test_edits_take_effect_and_a_broken_one_waits_for_the_next(project):
     project.open_gate("open")
     project.receivers(VERSION.format("first"))
@@ -55,9 +63,58 @@ def test_a_stop_lets_the_running_message_finish(project, kill, number):
     project.wait_for_notes(1)
 
     kill(consumer.pid, number)
+
+    assert_it_finishes_and_leaves(project, consumer)
+
+
+def test_a_ctrl_c_that_arrives_together_with_the_parents_copy_is_one_stop(project):
+    project.receivers(VERSION.format("handled"))
+    consumer = project.consumer("--reload")
+    publish("orders", "go")
+    child = project.wait_for_notes(1)[0]["pid"]
+
+    os.kill(child, signal.SIGSTOP)  # As on a busy machine.
+    os.killpg(consumer.pid, signal.SIGINT)
+    os.kill(child, signal.SIGTERM)
+    os.kill(child, signal.SIGCONT)
+
+    assert_it_finishes_and_leaves(project, consumer)
+
+
+def test_a_ctrl_c_during_a_restart_lets_the_running_message_finish(project):
+    project.receivers(VERSION.format("handled"))
+    consumer = project.consumer("--reload")
+    publish("orders", "go")
+    project.wait_for_notes(1)
+    save_until(project, consumer, VERSION.format("edited"), "Stopping")
+
+    os.killpg(consumer.pid, signal.SIGINT)
+
+    assert_it_finishes_and_leaves(project, consumer)
+    assert consumer.output.count("Ready") == 1
+
+
+def test_a_second_signal_ends_both_processes(project):
+    project.receivers(VERSION.format("handled"))
+    consumer = project.consumer("--reload")
+    publish("orders", "never")
+    child = project.wait_for_notes(1)[0]["pid"]
+    consumer.send(signal.SIGTERM)
     consumer.wait_for_output("Stopping")
-    project.open_gate("go")
+
+    consumer.send(signal.SIGTERM)
+
+    assert consumer.wait_for_exit(10) == 128 + signal.SIGTERM
+    with pytest.raises(ProcessLookupError):
+        os.kill(child, 0)
+
+
+def test_a_stop_ends_the_wait_for_a_change(project):
+    project.configure(GROUP=None)
+    consumer = project.start("run_consumer", "--reload")
+    consumer.wait_for_output("Waiting for a change")
+
+    os.killpg(consumer.pid, signal.SIGINT)
 
     assert consumer.wait_for_exit() == 0
-    assert (project.status().finished, project.status().consumers) == (1, [])
     assert "Traceback" not in consumer.output

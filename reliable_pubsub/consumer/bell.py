@@ -1,15 +1,21 @@
 """A wake-up call that poll() can wait for beside a connection."""
 
 import contextlib
+import os
 import select
+import signal
 import socket
+import threading
+from collections.abc import Iterator
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 class Bell:
     def __init__(self) -> None:
-        self.socket, self.writer = socket.socketpair()
+        self.socket, self._writer = socket.socketpair()
         self.socket.setblocking(False)
-        self.writer.setblocking(False)
+        self._writer.setblocking(False)
         self._poller = select.poll()
         self._poller.register(self.socket, select.POLLIN)
         self._rung = False
@@ -18,7 +24,7 @@ class Bell:
         if not self._rung:
             self._rung = True
             with contextlib.suppress(OSError):
-                self.writer.send(b"\0")
+                self._writer.send(b"\0")
 
     def clear(self) -> bytes:
         """Call this before looking for work, so that no ring is missed."""
@@ -32,6 +38,32 @@ class Bell:
     def wait(self, timeout: float) -> bytes:
         return self.clear() if self._poller.poll(max(timeout, 0) * 1000) else b""
 
+    def wait_for_stops(self, timeout: float) -> list[int]:
+        """Wait, and return the numbers of the stop signals that rang."""
+        return [number for number in self.wait(timeout) if number in STOP_SIGNALS]
+
+    @contextlib.contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """Have stop signals ring: Python's handlers wait while main is inside C code."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        handlers = {number: signal.signal(number, lambda *_: None) for number in STOP_SIGNALS}
+        wakeup = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
+
+        def restore() -> None:
+            if handlers:
+                signal.set_wakeup_fd(wakeup)
+            while handlers:
+                signal.signal(*handlers.popitem())
+
+        # A signal to a receiver's forked child must stop that child, and not us.
+        os.register_at_fork(after_in_child=restore)
+        try:
+            yield
+        finally:
+            restore()
+
     def close(self) -> None:
         self.socket.close()
-        self.writer.close()
+        self._writer.close()

@@ -61,7 +61,7 @@ class Consumer:
 
     def run(self) -> int:
         """Consume until stopped or, in a burst, until nothing is ready. Return the exit code."""
-        with self._watchdog.catching_signals():
+        with self._watchdog.bell.catching_signals():
             watchdog = _spawn("watchdog", self._watchdog.run)
             try:
                 if self._connect():

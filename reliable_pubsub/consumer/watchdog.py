@@ -3,10 +3,9 @@
 import contextlib
 import math
 import os
-import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from time import monotonic
 from typing import NoReturn
 
@@ -25,7 +24,6 @@ EXIT_CRASHED = 70
 EXIT_TIMEOUT = 75
 EXIT_DELAY = 1.0  # Before an abandoned message may run again; this process is gone by then.
 ABANDON_PATIENCE = 5.0
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 class Watchdog:
@@ -48,28 +46,6 @@ class Watchdog:
         self._on_stop, self._on_pause, self._on_tick = on_stop, on_pause, on_tick
         self._stuck: dict[Delivery, str] = {}  # With the stack.
 
-    @contextlib.contextmanager
-    def catching_signals(self) -> Iterator[None]:
-        """Have signals written to our bell: Python's handlers wait while main is inside C code."""
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        handlers = {number: signal.signal(number, lambda *_: None) for number in STOP_SIGNALS}
-        wakeup = signal.set_wakeup_fd(self.bell.writer.fileno(), warn_on_full_buffer=False)
-
-        def restore() -> None:
-            if handlers:
-                signal.set_wakeup_fd(wakeup)
-            while handlers:
-                signal.signal(*handlers.popitem())
-
-        # A signal to a receiver's forked child must stop that child, and not us.
-        os.register_at_fork(after_in_child=restore)
-        try:
-            yield
-        finally:
-            restore()
-
     def stop(self, exit_code: int = 0) -> None:
         self.exit_code = self.exit_code or exit_code
         if self.deadline is None:
@@ -81,13 +57,12 @@ class Watchdog:
         pauses, signalled, exit_at = self._pauses.count(), False, math.inf
         while not self.stopped:
             self.backstop.put_off()
-            for number in self.bell.wait(TICK):
-                if number in STOP_SIGNALS:
-                    if signalled:
-                        exit_now(128 + number)
-                    signalled = True
-                    logger.info("Stopping. A second signal exits at once.")
-                    self.stop()
+            for number in self.bell.wait_for_stops(TICK):
+                if signalled:
+                    exit_now(128 + number)
+                signalled = True
+                logger.info("Stopping. A second signal exits at once.")
+                self.stop()
             if (count := self._pauses.count()) != pauses:
                 pauses = count
                 self._on_pause()

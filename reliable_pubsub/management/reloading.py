@@ -1,35 +1,39 @@
-"""Runs a consumer under Django's autoreloader: a parent that restarts, and a child that watches."""
+"""Runs a consumer under Django's autoreloader: a parent that restarts, and a child that watches.
+
+Signals ring a bell and never raise. A Ctrl-C reaches the child twice, from the terminal and from
+the parent, and an exception from the second would cut its leaving short.
+"""
 
 import os
-import signal
 import subprocess
+import sys
 import threading
-import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing
 from pathlib import Path
 
 from django.apps import apps
 from django.core.management.base import BaseCommand, CommandError
 from django.utils import autoreload
 
+from ..consumer.bell import Bell
 from ..consumer.loop import Consumer
 from ..log import logger
 from .base import as_sentences
 
 EXIT_CHANGED = 3  # The autoreloader's.
+TICK = 0.1
 
 
 def run_with_reloader(command: BaseCommand, prepare: Callable[[], Consumer]) -> None:
-    if os.environ.get(autoreload.DJANGO_AUTORELOAD_ENV) == "true":
-        _consume_until_a_change(command, prepare)
-    else:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        with suppress(KeyboardInterrupt):
-            _keep_restarting(command)
+    with closing(Bell()) as bell, bell.catching_signals():
+        if os.environ.get(autoreload.DJANGO_AUTORELOAD_ENV) == "true":
+            _consume_until_a_change(command, prepare, bell)
+        else:
+            _keep_restarting(command, bell)
 
 
-def _keep_restarting(command: BaseCommand) -> None:
+def _keep_restarting(command: BaseCommand, bell: Bell) -> None:
     """Django's own parent ends with a child that can't start: only runserver survives a typo."""
     watcher = autoreload.StatReloader()
     for app in apps.get_app_configs():  # For modules that this process has never imported.
@@ -37,46 +41,62 @@ def _keep_restarting(command: BaseCommand) -> None:
             watcher.watch_dir(Path(app.path), "**/*.py")
     while True:
         before = dict(watcher.snapshot_files())
-        if (code := _run_child()) == 0:
+        if (code := _run_child(bell)) == 0:
             return
         if code != EXIT_CHANGED:
             command.stderr.write("Waiting for a change.")
             while dict(watcher.snapshot_files()) == before:
-                time.sleep(watcher.SLEEP_TIME)
+                if bell.wait_for_stops(watcher.SLEEP_TIME):
+                    return
 
 
-def _run_child() -> int:
+def _run_child(bell: Bell) -> int:
+    """Return its exit code, or 0 if we were asked to stop."""
     environment = os.environ | {autoreload.DJANGO_AUTORELOAD_ENV: "true"}
-    child = subprocess.Popen(autoreload.get_child_arguments(), env=environment)
-    try:
-        return child.wait()
-    except KeyboardInterrupt:
-        child.terminate()
-        child.wait()
-        raise
-    finally:
-        child.kill()  # After a second signal.
+    signalled = False
+    with subprocess.Popen(autoreload.get_child_arguments(), env=environment) as child:
+        while child.poll() is None:
+            for number in bell.wait_for_stops(TICK):
+                if signalled:
+                    child.kill()
+                    sys.exit(128 + number)
+                signalled = True
+                child.terminate()
+    return 0 if signalled else child.returncode
 
 
-def _consume_until_a_change(command: BaseCommand, prepare: Callable[[], Consumer]) -> None:
-    running: list[tuple[Consumer, threading.Thread]] = []
+def _consume_until_a_change(
+    command: BaseCommand, prepare: Callable[[], Consumer], bell: Bell
+) -> None:
+    consumers: list[Consumer] = []
+    changed = threading.Event()
 
     def consume() -> None:
         try:
             with as_sentences():
                 command.check(databases=[])
-                consumer = prepare()
-                running.append((consumer, threading.current_thread()))
-                consumer.run()
+                consumers.append(prepare())
+                consumers[0].run()
         except CommandError as error:
             command.stderr.write(f"{error}\nWaiting for a change.")
 
-    try:
-        autoreload.run_with_reloader(consume)
-    finally:
-        # The reloader just exits. Leaving properly saves the next process a wait of one lease.
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # The parent passes a Ctrl-C on as well.
-        for consumer, thread in running:
-            consumer.stop()
-            logger.info("Stopping.")
-            thread.join()
+    def watch() -> None:
+        try:
+            autoreload.get_reloader().run(consuming)
+        except SystemExit:  # How the reloader reports a change.
+            changed.set()
+
+    autoreload.ensure_echo_on()  # A debugger may have been open at the last restart.
+    consuming = threading.Thread(target=autoreload.check_errors(consume), daemon=True)
+    watching = threading.Thread(target=watch, daemon=True)
+    consuming.start()
+    watching.start()
+    stops: list[int] = []
+    while watching.is_alive() and not stops:
+        stops = bell.wait_for_stops(TICK)
+    if consumers:  # Leaving properly saves the next process a wait of one lease.
+        consumers[0].stop()
+        logger.info("Stopping.")
+        consuming.join()
+    if not stops:
+        sys.exit(EXIT_CHANGED if changed.is_set() else 1)
