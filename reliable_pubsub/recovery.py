@@ -53,15 +53,15 @@ def recover_lost_messages(channel: str | None = None) -> int:
     """Run one recovery pass, and return how many messages it found. It runs no receivers."""
     config = get_config()
     channels = config.select() if channel is None else [config.channel(channel, ValueError)]
-    return recover_now(channels, "manual")
+    return recover_now(channels, "manual", outbox_of=channel)
 
 
-def recover_now(channels: Sequence[Channel], reason: str) -> int:
-    """Run a whole pass on this thread, outbox included, and raise if Redis failed."""
+def recover_now(channels: Sequence[Channel], reason: str, outbox_of: str | None = None) -> int:
+    """Run a whole pass on this thread, and raise if Redis failed. It relays one outbox, or all."""
     names = {channel.name for channel in channels}
     findings = recover(channels, lambda: names)
     try:
-        findings.counts.update(relay.relay_all()[0])
+        findings.counts.update(relay.relay_all(only=outbox_of)[0])
     except DatabaseError as error:
         logger.error("The outbox can't be read: %s", error)
     count = findings.report(reason)

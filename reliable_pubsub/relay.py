@@ -39,14 +39,17 @@ class Batch(NamedTuple):
     error: Exception | None = None
 
 
-def relay_all(until: float = float("inf")) -> tuple[dict[str, int], list[Exception]]:
-    """Send every channel's rows, a batch each in turn. Return the counts, and what went wrong."""
+def relay_all(
+    until: float = float("inf"), only: str | None = None
+) -> tuple[dict[str, int], list[Exception]]:
+    """Send the channels' rows, a batch each in turn. Return the counts, and what went wrong."""
     sent, errors = Counter[str](), []
     if outbox.table.alias in outbox.open_transactions():
         return {}, []  # We would see rows that may yet be rolled back.
     names = outbox.channels_with_rows()
     for name in set(_outages).difference(names):
         _note(name, None)
+    names = [name for name in names if only in (None, name)]
     for name in names:
         batch = _relay(name, PATIENCE)
         sent[name] += batch.new

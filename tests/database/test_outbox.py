@@ -174,6 +174,20 @@ def test_with_autocommit_off_a_committed_row_waits_for_a_relay(shop):
 
 
 @on_sqlite
+def test_recovering_one_channel_relays_and_counts_only_its_rows(shop):
+    shop.configure({"orders": {}, "mail": {}})
+    transaction.set_autocommit(False)
+    publish("orders", 1, id="order")
+    publish("mail", 1, id="letter")
+    transaction.commit()
+    transaction.set_autocommit(True)
+
+    assert recover_lost_messages("mail") == 1
+    assert (stored_ids("mail"), stored_ids("orders")) == (["letter"], [])
+    assert (recover_lost_messages(), stored_ids("orders")) == (1, ["order"])
+
+
+@on_sqlite
 def test_a_transaction_on_another_alias_decides_whether_the_message_is_sent(shop, other):
     with rolled_back(other):
         publish("orders", 1, id="undone")
