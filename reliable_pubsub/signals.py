@@ -29,7 +29,6 @@ class ChannelSignal(Signal):
         super().__init__()
         # Django compares senders by identity, so each name needs one lasting object.
         self.senders: dict[str, str] = {}
-        self._uids: dict[int, str] = {}  # By the receiver's id().
         self._by_channel: dict[str, list[Receiver]] = {}
 
     def _sender(self, sender: Any) -> Any:
@@ -49,7 +48,6 @@ class ChannelSignal(Signal):
         if inspect.isgeneratorfunction(receiver) or inspect.isasyncgenfunction(receiver):
             raise TypeError(f"{_name(receiver)} is a generator, so calling it would run nothing.")
         super().connect(receiver, self._sender(sender), weak=False, dispatch_uid=dispatch_uid)
-        self._uids[id(receiver)] = f"[{dispatch_uid}]" if isinstance(dispatch_uid, str) else ""
         self._by_channel = {}
 
     def disconnect(
@@ -70,12 +68,19 @@ class ChannelSignal(Signal):
         if channel not in known:
             blocking, asynchronous = self._live_receivers(channel)
             functions = [*blocking, *asynchronous]
-            names = _distinct([_name(each) + self._uids.get(id(each), "") for each in functions])
+            names = _distinct([self._full_name(each) for each in functions])
             known[channel] = [
                 Receiver(name, function, index >= len(blocking))
                 for index, (name, function) in enumerate(zip(names, functions, strict=True))
             ]
         return known[channel]
+
+    def _full_name(self, function: Callable[..., Any]) -> str:
+        """Name what was connected: Sentry, for one, has Django hand out wrappers instead."""
+        uids = {id(connected): uid for (uid, _), connected, *_ in self.receivers}
+        function = inspect.unwrap(function, stop=lambda each: id(each) in uids)
+        uid = uids.get(id(function))
+        return _name(function) + (f"[{uid}]" if isinstance(uid, str) else "")
 
     def notify(self, channel: str, **details: Any) -> None:
         """Call observers and log their errors. Unlike send_robust(), this takes a partial."""

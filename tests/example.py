@@ -1,6 +1,7 @@
 """Runs what a reader of the manual would type."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -27,3 +28,7 @@ def shell(script, cwd=ROOT, **variables):
     )
     assert result.returncode == 0, result.stdout
     return result.stdout
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```$", (ROOT / page).read_text())

@@ -8,12 +8,8 @@ from pathlib import Path
 import pytest
 
 from testbed.programs import find
-from tests.example import ROOT, environment, shell
+from tests.example import ROOT, blocks, environment, shell
 from tests.project import Running
-
-
-def blocks(page, language):
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```$", (ROOT / page).read_text())
 
 
 class Terminal:
