@@ -15,7 +15,9 @@ from reliable_pubsub.broker import inspection
 from reliable_pubsub.conf import get_config
 from reliable_pubsub.db import processed
 from reliable_pubsub.message import Delivery
+from reliable_pubsub.models import OutboxMessage
 from reliable_pubsub.signals import message_received
+from testbed.waiting import wait_for
 
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 on_postgres = pytest.mark.parametrize("database", ["postgres"], indirect=True)
@@ -102,6 +104,11 @@ def stored(name="orders"):
 
 def stored_ids(name="orders"):
     return [each.id for each in stored(name)]
+
+
+def wait_until_sent():
+    """On a busy machine, a request leaves the rest of its sending to a thread."""
+    wait_for(lambda: not OutboxMessage.objects.exists(), 60, "the outbox to empty")
 
 
 def pubsub(*args):

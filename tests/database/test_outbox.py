@@ -22,7 +22,15 @@ from reliable_pubsub import (
     relay,
 )
 from reliable_pubsub.models import OutboxMessage
-from tests.database.shop import on_servers, on_sqlite, pubsub, stored, stored_ids, threads
+from tests.database.shop import (
+    on_servers,
+    on_sqlite,
+    pubsub,
+    stored,
+    stored_ids,
+    threads,
+    wait_until_sent,
+)
 
 MIB = 1024 * 1024
 
@@ -77,6 +85,7 @@ def test_atomic_requests_publish_if_they_succeed_even_with_redis_down(shop, redi
     redis.start()
     codes.append(browser.get("/second").status_code)
 
+    wait_until_sent()
     assert (codes, stored_ids()) == ([200, 500, 200], ["first", "second"])
 
 
@@ -158,6 +167,7 @@ def test_an_open_transaction_holds_up_no_other_and_its_earlier_row_is_not_skippe
         steps.overtaken.set()
         done.result()
 
+    wait_until_sent()
     assert stored_ids() == [*ids, "slow"]
 
 

@@ -20,6 +20,7 @@ from tests.database.shop import (
     stopped,
     stored_ids,
     threads,
+    wait_until_sent,
 )
 
 
@@ -34,10 +35,6 @@ def leave_rows(channel="orders", items=(1,)):
         ids = publish_many(channel, items)
         connection.run_on_commit.clear()
     return ids
-
-
-def wait_until_sent():
-    wait_for(lambda: not OutboxMessage.objects.exists(), 60, "the outbox to empty")
 
 
 @on_sqlite
@@ -227,6 +224,7 @@ def test_on_an_ordered_channel_a_direct_publish_does_not_overtake_waiting_rows(s
     shop.configure({"orders": ordered | {"MAX_BACKLOG": 2}})
     ids = leave_rows(items=[{"key": "k"}])
     ids.append(publish("orders", {"key": "k"}))
+    wait_until_sent()
     assert stored_ids() == ids
 
     ids += leave_rows(items=[{"key": "k"}])
