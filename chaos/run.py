@@ -103,8 +103,14 @@ class _Run:
         return worker
 
     def _stream_keys(self) -> list[bytes]:
+        """Wait for all of them: a channel has no stream until its first message."""
         with self.redis.client() as client:
-            return sorted(client.scan_iter(count=10_000, _type="stream"))
+
+            def keys() -> list[bytes]:
+                return sorted(set(client.scan_iter(count=10_000, _type="stream")))
+
+            wait_for(lambda: len(keys()) == len(self.scenario.channels), 60, "the first messages")
+            return keys()
 
     def _published_enough(self, publishers: list[Worker]) -> bool:
         for publisher in publishers:
