@@ -1,6 +1,5 @@
 """The pages that list, show, replay and discard a group's dead letters."""
 
-from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, cast
 
@@ -17,7 +16,7 @@ from ..log import brief, printable
 from ..message import Delivery
 from ..models import Dashboard
 from ..operations import groups
-from ..operations.dead_letters import Batches, DeadLetters, died_at
+from ..operations.dead_letters import Batches, DeadLetters, death, died_at, died_by
 from ..operations.wording import body_text, counted
 from . import pages
 
@@ -138,7 +137,7 @@ class Act(GroupView):
         batches = self.matches() if everything else self._selected()
         if until := request.POST.get("until"):
             # Letters that died while the question was open were not part of the answer.
-            batches = _died_by(batches, _number(until))
+            batches = died_by(batches, _number(until))
         elif action != "replay":
             return self._ask(verb, batches)
         return self._run(verb, batches)
@@ -150,7 +149,7 @@ class Act(GroupView):
     def _ask(self, verb: str, batches: Batches) -> HttpResponse:
         count, until, ids = 0, 0, list[str]()
         for letter in chain.from_iterable(batches):
-            count, until = count + 1, max(until, _death(letter))
+            count, until = count + 1, max(until, death(letter))
             if count <= IDS_NAMED:
                 ids.append(printable(letter.id))
         if not count:
@@ -196,14 +195,6 @@ class Act(GroupView):
 
     def _name(self, count: int) -> str:
         return f"{counted(count, 'dead letter')} of {self.subject}"
-
-
-def _death(letter: Delivery) -> int:
-    return int(letter.extra("failed"))
-
-
-def _died_by(batches: Batches, until: int) -> Iterator[list[Delivery]]:
-    return filter(None, ([each for each in batch if _death(each) <= until] for batch in batches))
 
 
 def _number(text: str) -> int:

@@ -29,7 +29,7 @@ class DeadLetters:
     def so_far(self) -> Iterator[list[Delivery]]:
         """Like all(), but without those that die from now on, which nobody has seen."""
         [state] = inspection.states([self.channel])
-        return self._filter(lambda letter: int(letter.extra("failed")) <= state.now)
+        return died_by(self.all(), state.now)
 
     def search(self, text: str) -> Iterator[list[Delivery]]:
         """Yield batches of the letters whose id, error or receiver contains the text."""
@@ -41,11 +41,11 @@ class DeadLetters:
                 text in part.casefold() for part in (letter.id, report.error, report.receiver)
             )
 
-        return self._filter(matches)
+        return _filter(self.all(), matches)
 
     def with_ids(self, ids: Collection[str]) -> list[list[Delivery]]:
         wanted = set(ids)
-        batches = list(self._filter(lambda letter: letter.id in wanted))
+        batches = list(_filter(self.all(), lambda letter: letter.id in wanted))
         if missing := wanted - {letter.id for batch in batches for letter in batch}:
             raise OperationError(
                 f"{min(missing)!r} is no dead letter of {self.group!r} on {self.channel.name!r}."
@@ -61,9 +61,19 @@ class DeadLetters:
         for batch in batches:
             yield dead.discard(self.channel, self.group, [letter.position for letter in batch])
 
-    def _filter(self, keep: Callable[[Delivery], bool]) -> Iterator[list[Delivery]]:
-        return filter(None, ([each for each in batch if keep(each)] for batch in self.all()))
+
+def death(letter: Delivery) -> int:
+    """Return when it died, in ms on Redis's clock."""
+    return int(letter.extra("failed"))
 
 
 def died_at(letter: Delivery) -> datetime:
-    return moment(int(letter.extra("failed")))
+    return moment(death(letter))
+
+
+def died_by(batches: Batches, until: int) -> Iterator[list[Delivery]]:
+    return _filter(batches, lambda letter: death(letter) <= until)
+
+
+def _filter(batches: Batches, keep: Callable[[Delivery], bool]) -> Iterator[list[Delivery]]:
+    return filter(None, ([each for each in batch if keep(each)] for batch in batches))
