@@ -11,9 +11,11 @@ from django.core.management.base import CommandError
 from django.db import Error as DatabaseError
 
 from ...consumer.background import relay_until
+from ...consumer.bell import STOP_SIGNALS
 from ...db import outbox
 from ...log import printable
 from ...operations.prune import prune
+from ...operations.wording import counted
 from ...relay import relay_all
 from ..base import PubSubCommand, seconds
 from .terminal import Options, confirm, progress, subcommand
@@ -40,7 +42,7 @@ def relay(command: PubSubCommand, options: Options) -> None:
             raise CommandError(printable(f"Rows are still waiting: {causes}"))
         return
     stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):  # Stopping half way is as safe as a crash.
         command.say("Ready, relaying the outbox.")
@@ -59,5 +61,5 @@ def prune_log(command: PubSubCommand, options: Options) -> None:
 
     confirm(command, options, f"Delete the log's rows older than {older_than} for good?")
     total = progress(command, deleted())
-    rows = "row" if total == 1 else "rows"
-    command.say(f"Deleted {total:,} {rows}; kept {kept:,} whose message could still be delivered.")
+    rows = counted(total, "row")
+    command.say(f"Deleted {rows}; kept {kept:,} whose message could still be delivered.")
