@@ -1,10 +1,9 @@
 """What a Sentinel set and a Cluster share."""
 
 import time
-from abc import ABC, abstractmethod
-from typing import Self
 
 from testbed.redis_single import RedisServer
+from testbed.servers import Startable
 
 # Short enough for quick tests, long enough that a busy machine causes no failover by itself.
 FAILURE_DETECTION_MS = 1500
@@ -12,13 +11,10 @@ FAILURE_DETECTION_MS = 1500
 _BALLAST_BYTES = 24 * 1024 * 1024
 
 
-class RedisGroup(ABC):
+class RedisGroup(Startable):
     """Several servers that start and end together."""
 
     nodes: list[RedisServer]
-
-    @abstractmethod
-    def start(self) -> Self: ...
 
     def flush(self) -> None:
         for node in self.nodes:
@@ -47,13 +43,3 @@ class RedisGroup(ABC):
         primary.kill()
         for replica in replicas:
             replica.thaw()
-
-    def __enter__(self) -> Self:
-        try:
-            return self.start()
-        except BaseException:
-            self.close()
-            raise
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()

@@ -12,8 +12,28 @@ from testbed.processes import Process
 from testbed.waiting import wait_for
 
 
-class Server(ABC):
-    """A server with its own port and directory. `with` starts it, and closes it afterwards."""
+class Startable(ABC):
+    """`with` starts it and closes it afterwards, even if the start fails."""
+
+    @abstractmethod
+    def start(self) -> Self: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        try:
+            return self.start()
+        except BaseException:
+            self.close()
+            raise
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+class Server(Startable):
+    """A server with its own port and directory."""
 
     host = HOST
     stop_signal = signal.SIGTERM
@@ -63,16 +83,6 @@ class Server(ABC):
         """End the server for good and delete its directory."""
         self.kill()
         shutil.rmtree(self.directory, ignore_errors=True)
-
-    def __enter__(self) -> Self:
-        try:
-            return self.start()
-        except BaseException:
-            self.close()
-            raise
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
 
     def _started(self) -> Process:
         if self._process is None:

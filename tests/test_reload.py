@@ -28,6 +28,14 @@ def save_until(project, consumer, source, text):
     pytest.fail(f"Never saw {text!r}.")
 
 
+def start_a_message(project):
+    """Return the parent, and the id of the child whose message waits at the gate."""
+    project.receivers(VERSION.format("handled"))
+    consumer = project.consumer("--reload")
+    publish("orders", "go")
+    return consumer, project.wait_for_notes(1)[0]["pid"]
+
+
 def assert_it_finishes_and_leaves(project, consumer):
     consumer.wait_for_output("Stopping")
     project.open_gate("go")
@@ -57,10 +65,7 @@ def test_edits_take_effect_and_a_broken_one_waits_for_the_next(project):
     ("kill", "number"), [(os.kill, signal.SIGTERM), (os.killpg, signal.SIGINT)], ids=["term", "^C"]
 )
 def test_a_stop_lets_the_running_message_finish(project, kill, number):
-    project.receivers(VERSION.format("handled"))
-    consumer = project.consumer("--reload")
-    publish("orders", "go")
-    project.wait_for_notes(1)
+    consumer, _ = start_a_message(project)
 
     kill(consumer.pid, number)
 
@@ -68,10 +73,7 @@ def test_a_stop_lets_the_running_message_finish(project, kill, number):
 
 
 def test_a_ctrl_c_that_arrives_together_with_the_parents_copy_is_one_stop(project):
-    project.receivers(VERSION.format("handled"))
-    consumer = project.consumer("--reload")
-    publish("orders", "go")
-    child = project.wait_for_notes(1)[0]["pid"]
+    consumer, child = start_a_message(project)
 
     os.kill(child, signal.SIGSTOP)  # As on a busy machine.
     os.killpg(consumer.pid, signal.SIGINT)
@@ -82,10 +84,7 @@ def test_a_ctrl_c_that_arrives_together_with_the_parents_copy_is_one_stop(projec
 
 
 def test_a_ctrl_c_during_a_restart_lets_the_running_message_finish(project):
-    project.receivers(VERSION.format("handled"))
-    consumer = project.consumer("--reload")
-    publish("orders", "go")
-    project.wait_for_notes(1)
+    consumer, _ = start_a_message(project)
     save_until(project, consumer, VERSION.format("edited"), "Stopping")
 
     os.killpg(consumer.pid, signal.SIGINT)
@@ -95,10 +94,7 @@ def test_a_ctrl_c_during_a_restart_lets_the_running_message_finish(project):
 
 
 def test_a_second_signal_ends_both_processes(project):
-    project.receivers(VERSION.format("handled"))
-    consumer = project.consumer("--reload")
-    publish("orders", "never")
-    child = project.wait_for_notes(1)[0]["pid"]
+    consumer, child = start_a_message(project)
     consumer.send(signal.SIGTERM)
     consumer.wait_for_output("Stopping")
 
