@@ -8,12 +8,12 @@ from django.conf import settings
 from django.core import checks
 
 from . import signals
-from .broker import location
 from .conf import Config, SettingsError, classes, get_config
 from .conf.environment import assuming
 from .conf.values import nearest, signature
 from .consumer import routes
 from .db import outbox, processed
+from .transport import location
 
 SIGNALS = [getattr(signals, name) for name in signals.__all__]
 # By its name, such a field differs for every message, whatever the type.

@@ -1,85 +1,129 @@
-"""Loads the Lua scripts, and builds the commands that the client sends."""
+"""Loads the Lua scripts, and builds the commands that run them."""
 
 import hashlib
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from importlib.resources import files
 from typing import Any
 
 import msgspec
 
 from ..conf import get_config
+from ..transport.command import Command
+from . import constants
 
 FORMAT_VERSION = "v1"
 
+_INCLUDE = re.compile(r"(?m)^--#include (\S+)\n")
+_COMMENT_LINE = re.compile(r"(?m)^ *--.*\n")
+_FUNCTION = re.compile(r"(?ms)^local function (\w+)\(.*?^end\n")
 # Redis judges a command only with a valid number of arguments. Those not listed take three.
-_ARGUMENTS = {
-    1: "DEL EXISTS HGETALL HRANDFIELD HVALS LLEN RPOP UNLINK XLEN ZCARD ZPOPMIN",
-    2: "HDEL HGET HMGET LINDEX LPUSH RPUSH SADD SREM ZREM ZSCORE",
+_ARGUMENT_COUNTS = {
+    **dict.fromkeys(["DEL", "EXISTS", "HGETALL", "HRANDFIELD", "HVALS", "LLEN", "RPOP"], 1),
+    **dict.fromkeys(["UNLINK", "XLEN", "ZCARD", "ZPOPMIN"], 1),
+    **dict.fromkeys(["HDEL", "HGET", "HMGET", "LINDEX", "LPUSH", "RPUSH", "SADD", "SREM"], 2),
+    **dict.fromkeys(["ZMSCORE", "ZREM", "ZSCORE"], 2),
 }
+# TIME has no key. The others are needed only in some calls, which ask for the right themselves.
+_UNCHECKED_COMMANDS = {"TIME", "PUBLISH", "XDEL"}
 _STEADY_EPOCH = time.time() - time.monotonic()
-
-
-class Command(msgspec.Struct, gc=False):
-    key: str  # Chooses the server.
-    args: tuple[Any, ...]
-    source: str | None = None  # Sent instead of its hash to a server that doesn't know it.
-    # The same work in a command for each key, for a sharding proxy that refuses them together.
-    key_by_key: Callable[[], list[tuple[Any, ...]]] | None = None
-    name: str = ""  # For the error, if it is refused.
-    refresh: Callable[["Command"], None] | None = None  # Called before each resend.
+_pack = msgspec.msgpack.Encoder().encode
 
 
 class Script:
     """
-    A file of lua/.
+    A Lua file below this package, such as "groups/add".
 
-    `--#include name` stands for lua/lib/name.lua, and `--#check rights` refuses a user who may
-    not run every command that the script names.
+    Its named arguments reach it as the table `args`. Redis can't unpack bytes from that, so those
+    go in ARGV. `--#include lua/group`, at the top of a file, gives it that file's functions.
     """
 
-    def __init__(self, name: str, flags: str = "allow-oom") -> None:
+    def __init__(self, path: str, *, despite_memory: bool = True) -> None:
+        self._path = path
         # With a shebang, Redis judges memory once, before the script, and never half way.
-        shebang = f"#!lua flags={flags}" if flags else "#!lua"
-        body = _read(name)
-        self._source = f"{shebang}\n{body}".replace("--#check rights", _check_of_rights(body))
-        self._sha = hashlib.sha1(self._source.encode(), usedforsecurity=False).hexdigest()
+        self._shebang = "#!lua flags=allow-oom" if despite_memory else "#!lua"
 
-    def on_keys(self, keys: Sequence[str], *args: Any) -> Command:
-        return Command(keys[0], ("EVALSHA", self._sha, len(keys), *keys, *args), self._source)
+    @cached_property
+    def source(self) -> str:
+        code = _without_unused_functions(_with_includes(self._path, included=set()))
+        return f"{self._shebang}\n{_with_constants(code)}"
 
-    def on(self, channel: str, *args: Any) -> Command:
-        """
-        Run on a channel's own keys, which the script derives from the first.
+    @cached_property
+    def _sha(self) -> str:
+        return hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
 
-        That key never exists. So while a Cluster moves the slot, the script is told to try
-        again, and never sees half of the keys.
-        """
-        base = base_key(channel)
-        args = ("EVALSHA", self._sha, b"2", base, base + ":stream", *args, steady_time())
-        return Command(base, args, self._source)
+    def command(
+        self, keys: Sequence[str], strings: Sequence[bytes], arguments: Mapping[str, Any]
+    ) -> Command:
+        words = ("EVALSHA", self._sha, len(keys), *keys, *strings, _pack(arguments))
+        return Command(keys[0], words, self.source)
+
+    def on_keys(self, keys: Sequence[str], /, *strings: bytes, **arguments: Any) -> Command:
+        return self.command(keys, strings, arguments)
+
+    def on(self, channel: str, /, **arguments: Any) -> Command:
+        """Run on a channel's own keys."""
+        arguments["steady_time"] = steady_time()
+        return self.command(channel_keys(channel), (), arguments)
 
 
-def steady_time() -> int:
-    """Return the time in ms, by a clock that never steps. It is the witness of lib/clock.lua."""
-    return int((_STEADY_EPOCH + time.monotonic()) * 1000)
+def channel_keys(channel: str) -> tuple[str, str]:
+    """
+    Return the keys that a channel's scripts declare. They derive the others from the first.
+
+    That key never exists. So while a Cluster moves the slot, a script is told to try again, and
+    never sees half of the keys.
+    """
+    base = base_key(channel)
+    return base, base + ":stream"
 
 
 def base_key(channel: str) -> str:
     return f"{get_config().prefix}:{FORMAT_VERSION}:{{{channel}}}"
 
 
+def steady_time() -> int:
+    """Return the time in ms, by a clock that never steps. It is the witness of lua/clock.lua."""
+    return int((_STEADY_EPOCH + time.monotonic()) * 1000)
+
+
 def milliseconds(seconds: float) -> int:
     return round(seconds * 1000)
 
 
-def _read(name: str) -> str:
-    text = files(__package__).joinpath(f"lua/{name}.lua").read_text("utf-8")
-    return re.sub(r"(?m)^--#include (\w+)$", lambda found: _read(f"lib/{found[1]}"), text)
+def _with_includes(path: str, included: set[str]) -> str:
+    if path in included:
+        return ""
+    included.add(path)
+    text = files(__package__).joinpath(f"{path}.lua").read_text("utf-8")
+    return _INCLUDE.sub(lambda found: _with_includes(found[1], included), text)
 
 
-def _check_of_rights(source: str) -> str:
-    counts = {name: count for count, names in _ARGUMENTS.items() for name in names.split()}
-    commands = sorted(set(re.findall(r"redis\.call\('(\w+)'", source)) - {"PUBLISH", "TIME"})
-    return " ".join(f"require_right('{name}'{', base' * counts.get(name, 3)})" for name in commands)
+def _without_unused_functions(code: str) -> str:
+    """Redis builds every function anew for each call, and Lua allows only 200 names."""
+    code = _COMMENT_LINE.sub("", code)
+    while True:
+        uses = Counter(re.findall(r"\w+", code))
+        unused = [found[0] for found in _FUNCTION.finditer(code) if uses[found[1]] == 1]
+        if not unused:
+            return code
+        for function in unused:
+            code = code.replace(function, "")
+
+
+def _with_constants(code: str) -> str:
+    """Fill in the values of constants.py, and for lua/rights.lua the commands that are called."""
+    values = {name: _literal(value) for name, value in vars(constants).items() if name.isupper()}
+    commands = sorted(set(re.findall(r"\bcall\('(\w+)'", code)) - _UNCHECKED_COMMANDS)
+    counts = [f"{command} = {_ARGUMENT_COUNTS.get(command, 3)}" for command in commands]
+    values["COMMANDS"] = "{" + ", ".join(counts) + "}"
+    return re.sub(r"\b[A-Z_]+\b", lambda name: values.get(name[0], name[0]), code)
+
+
+def _literal(value: int | str) -> str:
+    if isinstance(value, int):
+        return str(value)
+    return "'" + "".join(f"\\{byte:03d}" for byte in value.encode()) + "'"

@@ -1,17 +1,19 @@
 """The thread that makes a consumer's calls to one server, so that a hung one stops no other."""
 
+import logging
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from time import monotonic
 
-from ..broker import backup, exchange, losses, roster
-from ..broker.client import get_client
-from ..broker.link import SILENCE
+from ..broker import backup, constants, exchange, old_formats, roster
+from ..broker.roster import losses
 from ..broker.scripts import base_key
-from ..broker.subscription import Subscription
 from ..conf import Channel, get_config
 from ..exceptions import BrokerError, Refused, Unavailable
 from ..telemetry.log import Outage, about, logger
+from ..transport.client import get_client
+from ..transport.link import SILENCE
+from ..transport.subscription import Subscription
 from .lane import Lane, Request, Shard
 from .places import Job
 from .state import Phase, State
@@ -19,6 +21,24 @@ from .waker import Waker
 from .workers import Workers
 
 MAX_UNSET_KEYS = 2000
+CONVERSION_SLICE = 0.25  # Seconds for which converting may hold up the other lanes.
+
+_HOLD_UPS = {
+    constants.HELD_BY_PAUSE: (logging.INFO, "Group %s is paused on %s."),
+    constants.HELD_BY_OLDER_CONSUMERS: (
+        logging.WARNING,
+        "Waiting for the consumers of group %s on %s that run an older django-reliable-pubsub to "
+        "stop, since the two versions can't share a group.",
+    ),
+    constants.HELD_BY_NEWER_FORMAT: (
+        logging.ERROR,
+        "Waiting for an upgrade: a newer django-reliable-pubsub has converted group %s on %s.",
+    ),
+    constants.HELD_BY_CONVERSION: (
+        logging.INFO,
+        "Converting what an older django-reliable-pubsub has stored for group %s on %s.",
+    ),
+}
 
 
 def shard_key(channel: Channel) -> Hashable:
@@ -132,6 +152,21 @@ class Exchanger:
             roster.log_registration(request.lane.channel, request.lane.group, reply.missed)
         # Before a message runs, so that no group that Redis has forgotten is left without it.
         roster.is_current(request.lane.channel, reply.roster_version, monotonic() + SILENCE)
+        if reply.held == constants.HELD_BY_CONVERSION:
+            return self._convert(request.lane, reply)
+        return reply
+
+    def _convert(self, lane: Lane, reply: exchange.Reply) -> exchange.Reply | Exception:
+        # An outage makes the older consumers look dead, so they get their time to come back.
+        now = monotonic()
+        if lane.errors or lane.added is None or now < lane.patient_until:
+            return reply
+        try:
+            old_formats.convert(lane.channel, lane.group, until=now + CONVERSION_SLICE)
+        except BrokerError as error:
+            self._outage.failed(error, lane)
+            return error
+        reply.retry_in = 0
         return reply
 
     def _note_keys(self, replies: Sequence[object]) -> None:
@@ -153,8 +188,9 @@ class Exchanger:
 
 def _log_hold_up(lane: Lane, reply: exchange.Reply) -> None:
     group, name = lane.group, lane.channel.name
-    if reply.held == exchange.PAUSED:
-        logger.info("Group %s is paused on %s.", group, name, extra=about(name))
+    if reply.held in _HOLD_UPS:
+        level, text = _HOLD_UPS[reply.held]
+        logger.log(level, text, group, name, extra=about(name))
     elif reply.held:
         text = "Standing by for group %s on %s: newer consumers have receivers, and this one %s."
         logger.info(text, group, name, reply.held, extra=about(name))

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from django.db import Error as DatabaseError
 
 from ..broker import inspection
-from ..broker.link import VERSION_NEEDED
-from ..broker.servers import describe_servers
+from ..broker.inspection.servers import describe_servers
 from ..conf import Channel, get_config
 from ..conf.values import nearest
 from ..db import processed
 from ..exceptions import OperationError
 from ..telemetry.log import about, logger
+from ..transport.link import VERSION_NEEDED
 from . import routes
 from .routes import Route
 

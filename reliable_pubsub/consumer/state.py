@@ -12,6 +12,7 @@ import threading
 from collections.abc import Hashable, Iterable, Sequence
 
 from ..broker import exchange
+from ..broker.constants import HELD_BY_CONVERSION
 from ..content.records import NO_RECORD, Delivery, Failure
 from ..runtime.backoff import backoff
 from .lane import Announcement, Lane, Request, Run, Shard
@@ -233,6 +234,7 @@ class State:
         with self._lock:
             return not (
                 self.is_working
+                or any(lane.held == HELD_BY_CONVERSION for lane in self._lanes())
                 or any(lane.fetch_at <= max(now, lane.limited_until) for lane in self._turns.lanes)
                 or any(
                     shard.in_flight or shard.busy or next(iter(shard.renewals.values())) <= now
@@ -294,7 +296,7 @@ class State:
         if reply.peer_expired and now > lane.patient_until:
             self._with_dead_peer.add(lane)
         for stored, failure in lane.failed[: len(sent.failed)]:
-            places.announce(failure, recorded=stored.token.encode() in reply.recorded)
+            places.announce(failure, recorded=stored.token in reply.recorded)
         lane.note_reply(sent, reply, now)
         if reply.lost:
             places.give_back(lane)

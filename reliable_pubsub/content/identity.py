@@ -19,6 +19,7 @@ from .reading import json_reader
 from .unlisted import Unlisted
 
 MAX_ID_LENGTH = 255
+GENERATED_ID_LENGTH = 32
 
 # Through floats, two long numbers that differ could give one id.
 _from_json = json_reader(msgspec.json.Decoder(float_hook=Decimal).decode)
@@ -27,8 +28,7 @@ _failed_on_unlisted: set[Channel] = set()  # Each is warned about once.
 
 
 def new_id() -> str:
-    """Return a random id. admit.lua knows a batch's token by these 32 characters."""
-    return os.urandom(16).hex()
+    return os.urandom(GENERATED_ID_LENGTH // 2).hex()
 
 
 def content_id(body: bytes) -> str:

@@ -11,6 +11,7 @@ from msgspec import field
 from ..message import Message
 
 OWN_ERROR_BYTES = 240
+OCCURRENCE_MARK = "\0\0"
 BORROWED_TRACEBACK = "(From another message that failed in the same way.)"
 
 
@@ -24,6 +25,13 @@ class Details(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     from_hash: bool = field(default=False, name="hash")  # The body is a content hash, as JSON.
     problem: str = ""  # Why intake sends it on as a dead letter. A replay overrules this.
     missing: str = ""  # The same, for a message that has no body.
+    scope: str = ""  # The tenant within which its id counts.
+    occurrence: str = ""  # Tells it from an earlier message with its id, which it doesn't repeat.
+
+    def name_of(self, message_id: str) -> str:
+        """Return the name by which duplicates are told. Neither an id nor a scope has a NUL."""
+        name = f"{message_id}\0{self.scope}" if self.scope else message_id
+        return f"{name}{OCCURRENCE_MARK}{self.occurrence}" if self.occurrence else name
 
     def as_stored(self) -> dict[str, str]:
         fields = msgspec.to_builtins(self).items()
@@ -35,7 +43,7 @@ class Record(msgspec.Struct, frozen=True):
 
     attempts: int = 0
     crashes: int = 0  # Of consumers that had leased it among others.
-    crashed_alone: bool = field(default=False, name="killer")
+    crashed_alone: bool = False
     failed_at: int = field(default=0, name="failed")  # In ms, on the channel's clock.
     clock_offset: int = 0  # That clock's lead over Redis's at the time.
     fatal: int = 0  # Attempts that killed or hung the process.
@@ -51,7 +59,6 @@ class Record(msgspec.Struct, frozen=True):
 
 NO_DETAILS, NO_RECORD = Details(), Record()
 read_record = msgspec.msgpack.Decoder(Record, strict=False).decode
-read_details = msgspec.msgpack.Decoder(list[Details], strict=False).decode
 
 
 class Report(msgspec.Struct, omit_defaults=True):
@@ -82,9 +89,13 @@ class Entry(msgspec.Struct, gc=False):
     details: Details = NO_DETAILS
 
     @property
+    def name(self) -> str:
+        return self.details.name_of(self.id)
+
+    @property
     def receipt(self) -> str:
-        """The name by which Redis knows this outbox row from a later one with the same id."""
-        return f"{self.details.published}:{self.id}"
+        """What tells this outbox row, in Redis, from a later one with the same id."""
+        return f"{self.details.published}:{self.name}"
 
 
 class Delivery(msgspec.Struct, gc=False, eq=False):
@@ -100,6 +111,10 @@ class Delivery(msgspec.Struct, gc=False, eq=False):
     started_at: float = 0  # On the monotonic clock.
     took: float = 0  # Seconds in its receivers, once it has run.
     skipped: bool = False  # Its event type has no receiver here.
+
+    @property
+    def name(self) -> str:
+        return self.details.name_of(self.id)
 
     @property
     def attempts(self) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from ..broker.constants import FAILURES_KEPT
 from ..broker.inspection import ChannelState, Failures
 from ..broker.whereabouts import Oldest
 from ..conf import Channel
@@ -13,7 +14,7 @@ from .status import Minute, Status
 from .troubles import NEARLY, Trouble
 from .wording import age, blocked_keys, counted
 
-IN_A_ROW = 10  # Failures that are trouble at once.
+IN_A_ROW = FAILURES_KEPT  # Failures that are trouble at once.
 LASTING = 3  # Failures in a row that are trouble once they span more than `max_age`.
 GROWING_MINUTES = 3
 KEYS_NAMED = 5

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..broker import memory
-from ..broker.servers import Server, describe_servers, refusal, replication_problems
+from ..broker.inspection import memory
+from ..broker.inspection.servers import Server, describe_servers, refusal, replication_problems
 from ..conf import Channel
 from .troubles import NEARLY, Trouble
 from .wording import size

@@ -8,12 +8,12 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 
-from ..broker.client import PATIENCE
 from ..conf import Channel, Config, get_config
 from ..content.identity import new_id
 from ..exceptions import InvalidMessage
 from ..message import Delay, Id, Outgoing
 from ..telemetry import tracing
+from ..transport.client import PATIENCE
 from . import cancelling, direct, publisher, routing
 from .sender import sender
 

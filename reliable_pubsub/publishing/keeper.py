@@ -13,11 +13,11 @@ from time import monotonic
 
 from django.db import Error, connections
 
-from ..broker.client import PATIENCE
 from ..conf import environment, get_config
 from ..content.records import Entry
 from ..exceptions import BrokerError
 from ..runtime import forks
+from ..transport.client import PATIENCE
 from .recovery import log_recovered
 from .relay import Relay
 

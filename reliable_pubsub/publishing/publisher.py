@@ -6,7 +6,6 @@ from time import monotonic
 from typing import Any
 
 from ..broker import admission
-from ..broker.client import PATIENCE
 from ..conf import Channel, Config, get_config
 from ..content import entries, timing
 from ..content.identity import new_id
@@ -15,6 +14,7 @@ from ..exceptions import InvalidMessage
 from ..message import Delay, Id, Outgoing
 from ..telemetry import tracing
 from ..telemetry.tracing import Trace
+from ..transport.client import PATIENCE
 from . import direct, middleware, routing
 from .direct import Runs
 

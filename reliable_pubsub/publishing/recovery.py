@@ -10,7 +10,7 @@ from django.db import Error as DatabaseError
 from django.template.defaultfilters import pluralize
 
 from ..broker import backup, upkeep
-from ..broker.servers import describe_servers
+from ..broker.inspection.servers import describe_servers
 from ..conf import Channel, get_config
 from ..exceptions import BrokerError
 from ..signals import messages_recovered

@@ -7,7 +7,6 @@ from time import monotonic
 from weakref import WeakKeyDictionary
 
 from ..broker import admission, receipts
-from ..broker.client import PATIENCE
 from ..broker.receipts import Progress
 from ..conf import Channel, get_config
 from ..content.records import Entry
@@ -17,6 +16,7 @@ from ..db.floor import Floor
 from ..db.outbox import Stage
 from ..exceptions import BacklogFull, OperationError
 from ..telemetry.log import Outage
+from ..transport.client import PATIENCE
 from . import cancellation_rows
 from .sweep import BATCH, UNSENT, Step, Sweep
 

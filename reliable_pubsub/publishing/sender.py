@@ -12,11 +12,11 @@ from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
 from ..broker import admission
-from ..broker.client import PATIENCE
 from ..conf import Channel, environment
 from ..content.records import Entry
 from ..exceptions import BrokerError, Unavailable
 from ..runtime import forks
+from ..transport.client import PATIENCE
 from .direct import explain
 
 T = TypeVar("T")

@@ -15,7 +15,6 @@ from django.db import connections
 
 from ..broker import admission, receipts
 from ..broker.receipts import Progress
-from ..broker.request import NotConfirmed
 from ..conf import Channel
 from ..content.records import Entry
 from ..content.timing import Cancellation
@@ -23,6 +22,7 @@ from ..db import outbox
 from ..db.outbox import Row, Stage
 from ..exceptions import OperationError
 from ..telemetry.log import about, logger
+from ..transport.round_trip import NotConfirmed
 from . import cancellation_rows
 
 BATCH = admission.CHUNK_ENTRIES

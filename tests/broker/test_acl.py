@@ -45,18 +45,20 @@ def login(redis):
 
 
 def test_the_documented_user_may_run_the_commands_that_the_app_sends_and_no_others():
-    broker = Path(reliable_pubsub.__file__).parent / "broker"
+    package = Path(reliable_pubsub.__file__).parent
     patterns = {"*.lua": r"\bp?call\('(\w+)'", "*.py": r'(?<!\w)\(\s*"([A-Z]+)",'}
     sent = {
         name.lower()
         for files, pattern in patterns.items()
-        for path in broker.rglob(files)
+        for folder in ("broker", "transport")
+        for path in (package / folder).rglob(files)
         for name in re.findall(pattern, path.read_text())
     }
 
     granted = {right[1:].partition("|")[0] for right in USER + SENTINEL_USER if right[0] == "+"}
 
-    assert granted == sent | {"select"}  # redis-py sends that one.
+    # redis-py sends SELECT. XDEL is only for a stream that 0.1.0 has damaged.
+    assert granted == (sent | {"select"}) - {"xdel"}
 
 
 @on_every_topology

@@ -4,9 +4,9 @@ from time import monotonic
 
 import pytest
 
-from reliable_pubsub.broker.client import get_client
-from reliable_pubsub.broker.scripts import Command
 from reliable_pubsub.exceptions import Unavailable
+from reliable_pubsub.transport.client import get_client
+from reliable_pubsub.transport.command import Command
 from tests.support.marks import on_every_topology
 from tools.testbed.ports import HOST, free_port
 from tools.testbed.waiting import wait_for

@@ -12,11 +12,11 @@ from redis.cluster import ClusterNode
 from redis.crc import key_slot
 
 from reliable_pubsub import PublishError, publish, publish_many
-from reliable_pubsub.broker import topology
-from reliable_pubsub.broker.client import get_client
-from reliable_pubsub.broker.scripts import Command
-from reliable_pubsub.broker.subscription import Subscription
 from reliable_pubsub.exceptions import Unavailable
+from reliable_pubsub.transport import topology
+from reliable_pubsub.transport.client import get_client
+from reliable_pubsub.transport.command import Command
+from reliable_pubsub.transport.subscription import Subscription
 from tests.support.traffic import Traffic
 from tools.testbed.ports import HOST, free_port
 from tools.testbed.proxy import Proxy
@@ -147,7 +147,7 @@ def test_plain_pubsub_works_with_its_keys_in_other_slots(project, redis, client)
 
 
 def test_a_subscription_stays_put_when_slots_move(project, redis, monkeypatch):
-    monkeypatch.setattr("reliable_pubsub.broker.subscription.PING_INTERVAL", 0)
+    monkeypatch.setattr("reliable_pubsub.transport.subscription.PING_INTERVAL", 0)
     with closing(Subscription(["orders"])) as subscription:
         subscription.open()
 

@@ -12,7 +12,7 @@ import pytest
 from redis.crc import key_slot
 
 from reliable_pubsub import PublishError, publish
-from reliable_pubsub.broker.subscription import Subscription
+from reliable_pubsub.transport.subscription import Subscription
 from tools.testbed.ports import HOST, free_port
 from tools.testbed.redis_servers import RedisCluster, RedisServer
 from tools.testbed.waiting import wait_for

@@ -4,7 +4,7 @@ import pytest
 
 from reliable_pubsub import publish, publish_many
 from reliable_pubsub.broker import inspection, upkeep
-from reliable_pubsub.broker.servers import describe_servers
+from reliable_pubsub.broker.inspection.servers import describe_servers
 from reliable_pubsub.conf import get_config
 from reliable_pubsub.content.records import BORROWED_TRACEBACK
 from tests.support.by_hand import HOUR_MS, Puppet, counts, key_names, pubsub

@@ -9,8 +9,8 @@ from django.core.management import call_command
 from django.core.management.base import SystemCheckError
 
 from reliable_pubsub import PublishError, publish, publish_many
-from reliable_pubsub.broker.replicas import UNWATCHED_AFTER
-from reliable_pubsub.broker.topology import TRUST, Sentinel
+from reliable_pubsub.transport.replicas import UNWATCHED_AFTER
+from reliable_pubsub.transport.topology import TRUST, Sentinel
 from tests.support.traffic import Traffic
 from tools.testbed.ports import HOST, free_port
 from tools.testbed.proxy import Proxy
@@ -70,7 +70,7 @@ def test_a_publisher_that_last_saw_no_replica_is_not_fooled_by_a_demoted_primary
 
     with pytest.MonkeyPatch.context() as patch:
         # As if the sentinels had been asked just before the failover began.
-        patch.setattr("reliable_pubsub.broker.topology.TRUST", 600)
+        patch.setattr("reliable_pubsub.transport.topology.TRUST", 600)
         time.sleep(max(TRUST, UNWATCHED_AFTER))
         project.status()
         new = redis.failover(kill=False)
@@ -108,7 +108,7 @@ def test_no_caller_waits_twice_for_a_silent_sentinel_and_its_return_is_noticed(
         return askers.count(threading.current_thread())
 
     monkeypatch.setattr(Sentinel, "_ask", spy)
-    monkeypatch.setattr("reliable_pubsub.broker.topology.TRUST", 0)
+    monkeypatch.setattr("reliable_pubsub.transport.topology.TRUST", 0)
     with Proxy(redis.sentinels[0].port) as proxy:
         project.configure(cache=with_options(redis, SENTINELS=[(HOST, proxy.port)]))
         publish("orders", 0)

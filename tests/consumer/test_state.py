@@ -35,7 +35,7 @@ class Rig:
         def reply(request):
             name = request.lane.channel.name
             batch = [Delivery(name, next(POSITIONS), 0, "", b"") for _ in range(request.body.want)]
-            return Reply(batch, 0, [], available, None, 0, None, 0, 0, None, 0, [], 0, b"", 0)
+            return Reply(deliveries=batch, available=available)
 
         return self.state.replied(call, list(map(reply, call)), self.now)
 

@@ -16,9 +16,8 @@ from hypothesis.stateful import (
 )
 
 from reliable_pubsub.broker import admission, dead, exchange, inspection, roster, upkeep
-from reliable_pubsub.broker.client import get_client
+from reliable_pubsub.broker.inspection.servers import describe_servers
 from reliable_pubsub.broker.scripts import base_key
-from reliable_pubsub.broker.servers import describe_servers
 from reliable_pubsub.conf import get_config
 from reliable_pubsub.consumer.lane import Run
 from reliable_pubsub.consumer.places import GIVE_BACK_AFTER
@@ -27,6 +26,7 @@ from reliable_pubsub.consumer.state import State
 from reliable_pubsub.content.records import Delivery, Details, Entry, Failure, Report
 from reliable_pubsub.exceptions import OperationError, Refused, Unavailable
 from reliable_pubsub.operations import groups
+from reliable_pubsub.transport.client import get_client
 from tests.support import model
 from tests.support.by_hand import EXPIRED, HOUR_MS, counts, key_names
 

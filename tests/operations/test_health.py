@@ -7,8 +7,9 @@ from django.core.management import CommandError
 from django.db import transaction
 
 from reliable_pubsub import BacklogFull, Outgoing, PublishError, publish, publish_many
-from reliable_pubsub.broker import backup, losses
+from reliable_pubsub.broker import backup
 from reliable_pubsub.broker.exchange import Failed
+from reliable_pubsub.broker.roster import losses
 from reliable_pubsub.broker.scripts import base_key
 from reliable_pubsub.conf import get_config
 from reliable_pubsub.content.records import Failure, Report

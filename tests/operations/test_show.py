@@ -9,7 +9,7 @@ from django.db import transaction
 
 from reliable_pubsub import Outgoing, cancel, publish, publish_many
 from reliable_pubsub.broker import upkeep
-from reliable_pubsub.broker.servers import describe_servers
+from reliable_pubsub.broker.inspection.servers import describe_servers
 from reliable_pubsub.conf import get_config
 from tests.support.by_hand import EXPIRED, Puppet, failed, pubsub
 from tests.support.marks import on_every_topology

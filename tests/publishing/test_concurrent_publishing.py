@@ -13,8 +13,8 @@ from django.db import connection
 from django.utils.functional import SimpleLazyObject
 
 from reliable_pubsub import BacklogFull, PublishError, acancel, apublish, apublish_many, publish
-from reliable_pubsub.broker.link import Link
-from reliable_pubsub.broker.replicas import COUNT_AGE
+from reliable_pubsub.transport.link import Link
+from reliable_pubsub.transport.replicas import COUNT_AGE
 from tests.support.in_process import drain
 from tests.support.marks import on_every_topology
 from tools.testbed.waiting import wait_for

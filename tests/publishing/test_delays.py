@@ -22,10 +22,10 @@ from reliable_pubsub import (
     recover_lost_messages,
 )
 from reliable_pubsub.broker import schedule
-from reliable_pubsub.broker.link import Link
 from reliable_pubsub.conf import get_config
 from reliable_pubsub.content import timing
 from reliable_pubsub.exceptions import Unavailable
+from reliable_pubsub.transport.link import Link
 from tests.broker.test_acl import login  # noqa: F401
 from tests.support.by_hand import Puppet, key_names
 from tests.support.delays import scheduled_ids, soon, wait_until

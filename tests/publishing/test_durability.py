@@ -10,10 +10,10 @@ from django.db import transaction
 
 from reliable_pubsub import Outgoing, publish, publish_many, recover_lost_messages
 from reliable_pubsub.broker import receipts
-from reliable_pubsub.broker.request import NotConfirmed
 from reliable_pubsub.conf import get_config
 from reliable_pubsub.models import OutboxMessage
 from reliable_pubsub.publishing import relay, sweep
+from reliable_pubsub.transport.round_trip import NotConfirmed
 from tests.support.by_hand import Puppet, failed, pubsub
 from tests.support.marks import on_every_topology
 from tests.support.shop import (

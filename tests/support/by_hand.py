@@ -8,8 +8,8 @@ from unittest import mock
 from django.core.management import call_command
 
 from reliable_pubsub.broker import exchange
-from reliable_pubsub.broker.client import get_client
 from reliable_pubsub.content.records import Failure, Report
+from reliable_pubsub.transport.client import get_client
 
 HOUR_MS = 3_600_000
 EXPIRED = -1000  # A lease that has run out as soon as it is granted.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from django.core.management.base import CommandError
 
 from ... import testing
-from ...broker import inspection, location
+from ...broker import inspection
 from ...conf import get_config
 from ...conf.environment import in_tests
 from ...conf.options import NO_REDIS
@@ -20,6 +20,7 @@ from ...consumer.routes import Route
 from ...operations.health import troubles_of
 from ...signals import message_dead, messages_recovered
 from ...telemetry.meter import Meter
+from ...transport import location
 from ..base import PubSubCommand, seconds, size, whole_number
 from ..liveness import LivenessFile
 from ..reloading import run_with_reloader

@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from ...broker import location
 from ...conf import get_config
 from ...consumer.routes import Route
 from ...exceptions import OperationError
+from ...transport import location
 from . import tether
 from .protocol import ORDERS_VARIABLE, Orders
 

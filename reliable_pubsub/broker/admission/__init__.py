@@ -1,0 +1,243 @@
+"""Puts entries into a channel's stream."""
+
+import re
+import socket
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from time import monotonic, time
+from typing import Any
+from weakref import WeakKeyDictionary
+from zlib import crc32
+
+import msgspec
+
+from ...conf import Channel, get_config
+from ...content.identity import new_id
+from ...content.records import NO_DETAILS, Details, Entry
+from ...exceptions import BacklogFull, BrokerError, Refused
+from ...transport.client import PATIENCE, get_client
+from ...transport.command import Command
+from ...transport.topology import Cluster
+from .. import backup, conflicts, old_formats, roster
+from ..constants import BYTES_PER_CALL, MESSAGES_PER_ADMISSION
+from ..scripts import Script, channel_keys, milliseconds, steady_time
+
+RESEND_WINDOW = 120.0  # How long a generated id is remembered.
+CHUNK_ENTRIES, CHUNK_BYTES = MESSAGES_PER_ADMISSION, BYTES_PER_CALL
+DELAY_BYTES = CHUNK_BYTES // 100  # What a delay counts as, since Redis has far more to do for it.
+NAME_INTERVAL = 60.0
+
+_ADMIT = Script("admission/admit", despite_memory=False)
+_ADMIT_TIMED = Script("admission/admit_timed", despite_memory=False)
+_ADMIT_DESPITE_MEMORY = Script("admission/admit_timed")
+_ADMIT_ROWS = Script("admission/admit_rows", despite_memory=False)
+
+# The score of a remembered id has twelve spare bits in its fraction, and 0 stands for "unknown".
+_DIGESTS = [f"{number / 4096:.5f}".removeprefix("0") for number in range(1, 4096)]
+_NONE: Collection[str] = ()
+_name_due: WeakKeyDictionary[Channel, float] = WeakKeyDictionary()
+
+
+class Admission(msgspec.Struct, gc=False):
+    accepted: int  # From the first entry on. Any others found the backlog full.
+    roster_version: str
+    duplicates: list[int] = []  # Indexes among the accepted.
+    conflicts: list[str] = []  # The ids of those duplicates whose body differs.
+    slowest_group: str | None = None
+    scheduled: int = 0  # Before the call.
+    dead: int = 0  # Of the slowest group, if some were refused.
+
+
+class _Message(msgspec.Struct, gc=False, omit_defaults=True):
+    """An entry as steps.lua takes it."""
+
+    id: str
+    is_generated: bool = False
+    digest: str | None = None  # Of its body.
+    details: Details | None = None
+    name: str | None = None  # If that is not its id.
+    is_processed: bool = False  # It has a processed key that the script can't look at.
+    receipt: str | None = None
+
+
+def chunks(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
+    """Split entries into the runs that one script may take without holding Redis up."""
+    start = size = 0
+    for index, entry in enumerate(entries):
+        if index - start == CHUNK_ENTRIES or size >= CHUNK_BYTES:
+            yield entries[start:index]
+            start, size = index, 0
+        size += len(entry.body) + DELAY_BYTES if entry.details.due else len(entry.body)
+    if entries:
+        yield entries[start:]
+
+
+def admit(
+    channel: Channel,
+    entries: Sequence[Entry],
+    *,
+    echo: bool = False,
+    token: str = "",
+    despite_memory: bool = False,
+    deadline: float = 0,
+) -> Admission:
+    """
+    Admit one chunk. With `echo`, also PUBLISH each new body for plain subscribers.
+
+    A `token` from new_id(), used by no other call, says that the ids are "<token>.<n>".
+    """
+    messages, arguments = _describe(channel, entries, echo, RESEND_WINDOW)
+    if token or channel.dedup_ttl < PATIENCE:  # The ids could be forgotten before a resend.
+        arguments["token"] = token or new_id()
+    if despite_memory:
+        script = _ADMIT_DESPITE_MEMORY
+    else:
+        script = _ADMIT_TIMED if channel.ordering_key or "sent_at" in arguments else _ADMIT
+    reply = _call(script, channel, entries, messages, arguments, deadline)
+    return _admission(channel, len(entries), reply, deadline)
+
+
+def admit_rows(
+    channel: Channel, entries: Sequence[Entry], earlier: Sequence[str], deadline: float
+) -> Admission | None:
+    """
+    Admit one chunk of outbox rows; or none, if Redis lacks one of the `earlier` receipts.
+
+    It waits for no replica, since the rows stay. So do their generated ids, for a relay that goes
+    by ids alone.
+    """
+    generated_ttl = max(channel.dedup_ttl, RESEND_WINDOW)
+    messages, arguments = _describe(channel, entries, channel.plain_pubsub, generated_ttl)
+    for message, entry in zip(messages, entries, strict=True):
+        message.receipt = entry.receipt
+    arguments["earlier_receipts"] = earlier
+    reply = _call(_ADMIT_ROWS, channel, entries, messages, arguments, deadline)
+    return None if reply is None else _admission(channel, len(entries), reply, deadline)
+
+
+def _describe(
+    channel: Channel, entries: Sequence[Entry], echo: bool, generated_ttl: float
+) -> tuple[list[_Message], dict[str, Any]]:
+    """Return the messages, and the arguments that steps.lua lists."""
+    messages: list[_Message] = []
+    arguments = {
+        "messages": messages,
+        "max_backlog": channel.max_backlog,
+        "dedup_ttl": milliseconds(channel.dedup_ttl),
+        "generated_ttl": milliseconds(generated_ttl),
+    }
+    for entry in entries:
+        message, details = _Message(entry.id, entry.generated), entry.details
+        if not (entry.generated or details.missing):
+            message.digest = _DIGESTS[crc32(entry.body) % len(_DIGESTS)]
+        if details is not NO_DETAILS:
+            message.details = details
+            if details.scope or details.occurrence:
+                message.name = entry.name
+            if details.due:
+                arguments["sent_at"] = None  # Each resend has its own.
+        messages.append(message)
+    if echo:
+        arguments["echo"] = channel.name
+    if not channel.ordering_key and _is_name_due(channel):
+        service = get_config().group or "a service with no GROUP"
+        arguments["keyless"] = f"{service} on {socket.gethostname()}"
+    return messages, arguments
+
+
+def _is_name_due(channel: Channel) -> bool:
+    """A publisher is named now and then, so that `status` can tell who lacks an ORDERING_KEY."""
+    now = monotonic()
+    if now < _name_due.get(channel, 0):
+        return False
+    _name_due[channel] = now + NAME_INTERVAL
+    return True
+
+
+def _call(
+    script: Script,
+    channel: Channel,
+    entries: Sequence[Entry],
+    messages: list[_Message],
+    arguments: dict[str, Any],
+    deadline: float,
+) -> Any:
+    client, processed_keys = get_client(), _NONE
+    if channel.plain_pubsub or channel.groups:
+        processed_keys, processed_ids = _prepare(channel, entries, deadline)
+        for message in messages:
+            message.is_processed = message.id in processed_ids
+    keys = (*channel_keys(channel.name), *processed_keys)
+    command = _command(script, keys, [entry.body for entry in entries], arguments)
+    try:
+        return client.call(command, durable=script is not _ADMIT_ROWS, deadline=deadline)
+    except Refused as error:
+        # A sharding proxy looks like one server, and a script may name only keys that it may write.
+        if processed_keys and re.search("CROSSSLOT|NOPERM.* key", str(error)):
+            client.reads_keys_apart = True
+        elif not old_formats.has_cleared_the_way(channel, error, deadline):
+            raise
+    return _call(script, channel, entries, messages, arguments, deadline)
+
+
+def _command(
+    script: Script, keys: Sequence[str], bodies: list[bytes], arguments: dict[str, Any]
+) -> Command:
+    arguments["steady_time"] = steady_time()
+    if "sent_at" not in arguments:
+        return script.command(keys, bodies, arguments)
+    # Redis counts a delay from when it gets the call, so a resend must say what is left.
+    arguments["sent_at"] = int(time() * 1000)
+    command = script.command(keys, bodies, arguments)
+    command.renewed = partial(_command, script, keys, bodies, arguments)
+    return command
+
+
+def _admission(channel: Channel, count: int, reply: Any, deadline: float) -> Admission:
+    if type(reply) is bytes:
+        admission = Admission(count, reply.decode())
+    else:
+        admission = msgspec.msgpack.decode(reply[0], type=Admission)
+        if admission.conflicts:
+            conflicts.log(channel, admission.conflicts)
+    roster.is_current(channel, admission.roster_version, deadline)
+    return admission
+
+
+def _prepare(
+    channel: Channel, entries: Sequence[Entry], deadline: float
+) -> tuple[Collection[str], Collection[str]]:
+    """
+    Register the channel's GROUPS, and see to its processed keys.
+
+    Return those for the script to look at or, where they are on other shards, the ids with one.
+    """
+    try:
+        if channel.groups:
+            roster.register_listed(channel, deadline)
+        if not channel.plain_pubsub:
+            return _NONE, _NONE
+        client, ids = get_client(), [entry.id for entry in entries]
+        if client.reads_keys_apart or isinstance(
+            client.topology(deadline or monotonic() + PATIENCE), Cluster
+        ):
+            return _NONE, backup.processed(channel, ids, deadline)
+        return channel.keys(channel.processed_key, ids), _NONE
+    except BrokerError as error:
+        error.uncertain = False  # No message was sent.
+        raise
+
+
+def backlog_full(channel: Channel, refusal: Admission) -> BacklogFull:
+    group = refusal.slowest_group
+    cause = f"group {group!r} has not finished them" if group else "no group has ever read them"
+    if refusal.dead:
+        cause += f" ({refusal.dead:,} are its dead letters: replay or discard those)"
+    if refusal.scheduled:
+        cause += f", and {refusal.scheduled:,} were scheduled for later"
+    error = BacklogFull(
+        f"Channel {channel.name!r} holds its MAX_BACKLOG of {channel.max_backlog:,} messages: "
+        f"{cause}."
+    )
+    error.group = group
+    return error

@@ -1,0 +1,148 @@
+-- The steps that every way of admitting shares. Arguments:
+--   messages       each with an `id`, and perhaps a `name`, a `digest`, `details`, `is_generated`
+--                  and `is_processed`. Their bodies are ARGV.
+--   max_backlog, dedup_ttl, generated_ttl
+--   echo           a Pub/Sub channel on which to repeat new bodies, or nil
+--   token          names the call, so that its resend is known, or nil
+--   keyless        now and then, the name of a publisher that has no ORDERING_KEY
+-- KEYS: after the channel's own, each message's processed key, if the script is to look there.
+--
+-- The steps pass on a plan: the `new` messages, the `prompt` ones among them, which go into the
+-- stream now, the indexes of the `duplicates`, and the `conflicts` among those.
+--#include lua/ids
+--#include lua/append
+--#include lua/wake
+--#include conflicts/keeping
+
+-- The ids of a numbered call are "<token>.<n>", and are remembered as one.
+local is_numbered = args.token and args.messages[1].id == args.token .. '.0'
+
+-- Gives the messages their bodies and names. Returns the scores of those names.
+local function look_up(messages)
+  local names, known = {}, {}
+  for i = 1, #messages do
+    local message = messages[i]
+    message.body = ARGV[i]
+    names[i] = message.name or message.id
+  end
+  local scores = redis.call('ZMSCORE', ids, unpack(names))
+  for i = 1, #names do known[names[i]] = tonumber(scores[i]) or 0 end
+  return names, known
+end
+
+-- Tells whether a message is a duplicate, though its own name is not among the ids.
+local function is_known_otherwise(message, name, known)
+  local details = message.details
+  if details and details.occurrence then return false end  -- An operator has let it in.
+  if details and details.missing and score_of(name, known) > now then return true end
+  if message.is_processed then return true end
+  return not is_numbered and #message.id > GENERATED_ID_LENGTH and is_of_known_call(message.id, known)
+end
+
+local function sort_out(messages)
+  local slowest_group, its_finished = unpack(call('ZRANGE', groups, '0', '0', 'WITHSCORES'))
+  local backlog = slowest_group and channel.added - its_finished or call('XLEN', stream)
+  local scheduled = channel.next_due and call('ZCARD', base .. ':schedule') or 0
+  local room = args.max_backlog - backlog - scheduled
+
+  local names, known = look_up(messages)
+  local is_resent = args.token and score_of(CALL .. args.token, known) > now
+  local processed_keys = KEYS[3] and call('MGET', unpack(KEYS, 3))
+  local new, duplicates, conflicts = {}, {}, {}
+
+  for i = 1, #messages do
+    local message, name = messages[i], names[i]
+    local is_duplicate = is_resent or message.has_receipt
+    if not is_duplicate and known[name] > now then
+      is_duplicate = true
+      if is_conflict(message, name, known) then conflicts[#conflicts + 1] = message end
+    end
+    if message.details and message.details.missing then name = PLACEHOLDER .. name end
+    if processed_keys and processed_keys[i] and processed_keys[i] ~= OWN_PROCESSED_KEY then
+      message.is_processed = true
+    end
+
+    if is_duplicate or is_known_otherwise(message, name, known) then
+      duplicates[#duplicates + 1] = i - 1
+    elseif #new < room then
+      new[#new + 1] = message
+      message.name = name
+      message.ttl = message.is_generated and args.generated_ttl or args.dedup_ttl
+      -- The same id may come again in this call.
+      known[name] = message.digest and now + message.ttl + message.digest or math.huge
+    else
+      break
+    end
+  end
+
+  return {
+    new = new, prompt = new, duplicates = duplicates, conflicts = conflicts,
+    accepted = #new + #duplicates, slowest_group = slowest_group, scheduled = scheduled,
+  }
+end
+
+-- Every publish() runs this, so it asks only for what the call needs.
+local function check_rights_for(plan)
+  require_right('XADD', stream, '', '', '')
+  require_right('HSET', meta, '', '')
+  require_right('ZADD', ids, '', '')
+  if args.echo and plan.new[1] then require_right('PUBLISH', args.echo, '') end
+  if channel.has_idle_consumer then require_right('HDEL', meta, '') end
+  if plan.duplicates[1] then require_right('HINCRBY', meta, '', '') end
+  if plan.conflicts[1] then check_rights_to_keep_conflicts() end
+  if channel.new_minute then
+    require_right('LPUSH', base .. ':samples', '')
+    require_right('LTRIM', base .. ':samples', '', '')
+  end
+end
+
+local function remember_ids(plan)
+  if channel.dedup_ttl ~= args.dedup_ttl then call('HSET', meta, 'dedup_ttl', args.dedup_ttl) end
+  if args.token and plan.accepted == #args.messages then
+    if is_numbered then return remember_call(args.token, now + args.generated_ttl, plan.accepted) end
+    remember_call(args.token, now + LONGEST_CALL, 1)
+  end
+  local scored = {}
+  for i, message in ipairs(plan.new) do
+    local expiry = (message.due_at or now) + message.ttl
+    scored[2 * i - 1], scored[2 * i] = score_for(expiry, message.digest), message.name
+  end
+  redis.call('ZADD', ids, unpack(scored))
+end
+
+-- Notes the last few publishers that have no ORDERING_KEY, in case the consumers have one.
+local function note_keyless(publisher)
+  local packed, publishers = call('HMGET', meta, 'keyless')[1], {{publisher, now}}
+  for _, other in ipairs(packed and cmsgpack.unpack(packed) or {}) do
+    if other[1] ~= publisher and #publishers < 5 then publishers[#publishers + 1] = other end
+  end
+  call('HSET', meta, 'keyless', cmsgpack.pack(publishers))
+end
+
+local function carry_out(plan)
+  local added_before = channel.added
+  if plan.prompt[1] then append(plan.prompt, args.echo) end
+  if plan.new[1] then remember_ids(plan) end
+  if plan.prompt[1] then wake() end
+  keep_time(added_before)
+  if args.keyless then note_keyless(args.keyless) end
+  if plan.conflicts[1] then keep_conflicts(plan.conflicts) end
+  -- This also gives WAIT a write to wait for after a resend: see lua/replicas.lua.
+  if plan.duplicates[1] then call('HINCRBY', meta, 'duplicates', #plan.duplicates) end
+end
+
+-- Returns an Admission or, in the common case that all messages were new, just its roster_version.
+local function reply_for(plan)
+  local roster_version = channel.roster_version or ''
+  if #plan.new == #args.messages then return roster_version end
+  local reply = {
+    accepted = plan.accepted, duplicates = plan.duplicates, conflicts = {},
+    roster_version = roster_version, scheduled = plan.scheduled, slowest_group = plan.slowest_group,
+  }
+  for i, message in ipairs(plan.conflicts) do reply.conflicts[i] = message.id end
+  if plan.accepted < #args.messages and plan.slowest_group then
+    local dead = base .. ':group:' .. plan.slowest_group .. ':dead'
+    if may_call('ZCARD', dead) then reply.dead = call('ZCARD', dead) end
+  end
+  return {cmsgpack.pack(reply)}
+end

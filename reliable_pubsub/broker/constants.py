@@ -1,0 +1,34 @@
+"""The values that Python and Lua must agree on. Scripts use them by name."""
+
+from ..content.identity import GENERATED_ID_LENGTH as GENERATED_ID_LENGTH
+from ..content.records import OCCURRENCE_MARK as OCCURRENCE_MARK
+
+# Raise this in any release whose consumers can't share a group with the last release's, and teach
+# old_formats/ to convert. 0.1.0 and 0.2.0 wrote no number.
+GROUP_FORMAT = 3
+
+MIB = 1024 * 1024
+BYTES_PER_CALL = 2 * MIB  # About what one script may read or write without holding Redis up.
+MESSAGES_PER_ADMISSION = 500
+FAILURES_KEPT = 10  # Of a group's latest, to tell whether it fails for every message.
+CONFLICTS_KEPT = 1000
+CONFLICT_BYTES_KEPT = 16 * MIB
+
+# In a Cluster, a processed key can survive a failover that undoes its message's admission. It
+# would then hide the message from the other groups, so there ours have this value, and don't count.
+OWN_PROCESSED_KEY = "pubsub"
+
+# Why a consumer may start nothing.
+HELD_BY_PAUSE = "paused"
+HELD_BY_OLDER_CONSUMERS = "older consumers"
+HELD_BY_NEWER_FORMAT = "newer format"
+HELD_BY_CONVERSION = "conversion"
+
+# How far a group has got with the message of an outbox row.
+ROW_MISSING = 0
+ROW_UNREAD = 1
+ROW_HELD_UP = 2
+ROW_UNDER_WAY = 3
+ROW_FINISHED = 4
+
+OLD_RECORD_ERROR = "OLDRECORD"  # A failed message's record is still as 0.1.0 wrote it.

@@ -1,0 +1,224 @@
+"""A consumer's call to a channel: settle, renew the lease, fetch."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from itertools import repeat
+from typing import Any
+
+import msgspec
+
+from ...conf import Channel
+from ...content.identity import new_id
+from ...content.records import Delivery, Details, Failure, Record, own_error
+from ...transport.command import Command
+from ..scripts import Script, base_key, milliseconds
+
+RATE_MARGIN = 1.01  # Calls reach the limited service a little unevenly.
+
+_EXCHANGE = Script("exchange/exchange")
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
+
+
+class Failed(msgspec.Struct):
+    position: int
+    attempts: int
+    delay: int | None
+    token: str  # Tells, even after a lost reply, whether Redis has recorded this very failure.
+    error: str
+    # The cause, which Redis stores once for all the messages that have it.
+    place: str
+    wording: str
+    report: str
+    traceback: str
+    # As in Failure.
+    awaits: Sequence[str]
+    called: bool
+    started: bool
+    keeps_cause: bool
+    fatal: bool
+    pause: int | None
+    receiver: str
+    is_fault: bool  # Its receiver was called, and did not merely ask to wait.
+
+    @classmethod
+    def of(cls, position: int, failure: Failure) -> "Failed":
+        report = failure.report
+        kind, _, text = report.error.partition(":")
+        # Ids, numbers and quoted values vary from message to message.
+        words = [word for word in _QUOTED.sub("", text[:200]).split() if word.isalpha()]
+        place = (failure.site, kind, report.receiver, report.succeeded, report.also_failed)
+        return cls(
+            position,
+            failure.attempts,
+            None if failure.delay is None else milliseconds(failure.delay),
+            new_id()[:12],
+            own_error(report.error) if failure.called else "",
+            _digest((*place, report.postponed), 6),
+            _digest(words if failure.called else report.error, 2),
+            msgspec.json.encode(msgspec.structs.replace(report, traceback="")).decode(),
+            report.traceback,
+            failure.awaits,
+            failure.called,
+            failure.started,
+            failure.keeps_cause,
+            failure.fatal,
+            None if failure.pause is None else milliseconds(failure.pause),
+            report.receiver,
+            failure.called and (failure.delay is None or kind not in ("Retry", "Pause")),
+        )
+
+
+def _digest(value: object, size: int) -> str:
+    return hashlib.blake2b(repr(value).encode(), digest_size=size).hexdigest()
+
+
+class Request(msgspec.Struct, kw_only=True):
+    number: int  # Rises with each call, so that one delayed in the network is ignored.
+    lease: int
+
+    # Read only if Redis doesn't know the consumer.
+    start: str = "oldest"  # Where the group begins, if it is new.
+    settings: str = "{}"
+    history: int = 0
+    history_ttl: int = 0
+    age: int = 0  # In ms, since the consumer first joined.
+
+    receivers: str = "[]"  # Their names, as JSON.
+    ordered: bool = False
+    rate_limit: int = 0
+    rate_period: int = 0
+
+    done: Sequence[int] = ()
+    skipped: Sequence[int] = ()  # Of `done`, those whose event type has no receiver.
+    failed: Sequence[Failed] = ()
+    kept: Sequence[int] = ()  # Whatever else the consumer had leased is given back.
+    unstarted: Sequence[int] = ()  # Of `kept`, if there is a rate limit.
+    alone: int | None = None  # The one message that is running, if it runs alone.
+    outages: Mapping[str, str] = {}  # A receiver's error if it is down, or "" if it is back.
+    joining: bool = False  # The outbox has yet to be relayed, so nothing should fall due.
+    confirmed: int = 0  # The number of the last call that had a reply.
+    was_away: bool = False  # That was long ago, and calls have failed since.
+    stopping: bool = False
+    leaving: bool = False
+
+    want: int = 0
+    free: int = 0  # Places that could start a message now.
+    retries: int = 2**20  # How many may go ahead of fresh messages.
+    resumed: int = 2**20  # The same for those that had been put aside.
+    spare: bool = True  # Retries may take the places that fresh messages leave.
+    probes: Sequence[str] = ()  # Receivers that are down, for each of which to fetch one.
+    follow: bool = False  # Several messages of one key will run one at a time.
+
+
+class _Columns(msgspec.Struct):
+    """The fetched messages, but for their bodies."""
+
+    stream_ids: str  # Each "<position>-<admitted at>", joined by "-".
+    ids: str  # Joined by NUL.
+    details: list[Details]  # Empty if no message has any.
+    records: list[tuple[int, Record]]  # By the message's index.
+
+
+class Reply(msgspec.Struct, kw_only=True):
+    now: int = 0  # On the channel's clock.
+    added: int = 0  # Messages ever admitted.
+    dedup_ttl: int | None = None  # As the last publisher had it.
+    roster_version: str = ""
+
+    missed: int | None = None  # If the call has created the group: the messages before its start.
+    unknown: bool = False  # Redis had no lease of this consumer.
+    never_joined: bool = False  # As far as Redis knew, the group had never had a consumer.
+    took_lead: bool = False  # From consumers with other receivers.
+    peer_expired: bool = False
+
+    lost: list[int] = []  # Of `kept`, those that are no longer this consumer's.
+    recorded: list[str] = []  # The tokens of the failures that count.
+
+    columns: _Columns | None = None  # parse() makes `deliveries` and `size` of these.
+    deliveries: list[Delivery] = []
+    size: int = 0  # Of their bodies.
+    follows: bool = False  # Some of the deliveries must wait for earlier ones of their key.
+    vanished: int = 0  # Entries that someone deleted from the stream.
+
+    available: bool = False  # There is more to fetch.
+    retry_in: int | None = None  # The ms until a retry is due or, if `held`, until to ask again.
+    limited_for: int = 0  # The ms until RATE_LIMIT lets another message start.
+    held: str = ""  # Why nothing may start: one of HELD_BY_…, or the receivers that it lacks.
+    down: list[tuple[str, int, str]] = []  # Receivers, with their messages' count and error.
+    deployed: frozenset[str] = frozenset()  # All consumers' receivers, if a delivery has a record.
+
+
+_decode_reply = msgspec.msgpack.Decoder(Reply, strict=False).decode
+
+
+def request(channel: Channel, *, lease: float, is_first: bool, **fields: Any) -> Request:
+    # If the group has vanished, Redis lost its data, and all that it has now is unread.
+    start = channel.start if is_first else "oldest"
+    return Request(lease=milliseconds(lease), start=start, **_of_channel(channel), **fields)
+
+
+@lru_cache(maxsize=4096)
+def _of_channel(channel: Channel) -> dict[str, Any]:
+    most, period = channel.rate_limit or (0, 0)
+    agreed = {  # The options on which a channel's consumers should agree.
+        "FORMAT": channel.format,
+        "ID": channel.id_rule,
+        "DEDUP_TTL": channel.dedup_ttl,
+        "PLAIN_PUBSUB": channel.plain_pubsub,
+        "ORDERING_KEY": channel.ordering_key,
+        "DB_LOG": channel.db_log,
+        "MAX_ATTEMPTS": channel.max_attempts,
+        "RATE_LIMIT": f"{most} in {period} s" if most else None,
+    }
+    return {
+        "settings": json.dumps(agreed, default=lambda f: getattr(f, "__name__", type(f).__name__)),
+        "history": channel.history,
+        "history_ttl": milliseconds(channel.history_ttl),
+        "ordered": channel.ordering_key is not None,
+        "rate_limit": most,
+        "rate_period": milliseconds(period * RATE_MARGIN),
+    }
+
+
+def command(channel: str, group: str, consumer: str, request: Request) -> Command:
+    return _EXCHANGE.on(channel, group=group, consumer=consumer, request=request)
+
+
+def parse(channel: str, raw: list[Any]) -> Reply:
+    packed, bodies = raw
+    reply = _decode_reply(packed)
+    if reply.columns:
+        reply.deliveries = _deliveries(channel, reply.columns, bodies)
+        reply.size = sum(map(len, bodies))
+    return reply
+
+
+def _deliveries(channel: str, columns: _Columns, bodies: list[bytes]) -> list[Delivery]:
+    numbers = list(map(int, columns.stream_ids.split("-")))
+    positions, times, ids = numbers[::2], numbers[1::2], columns.ids.split("\0")
+    details = [columns.details] if columns.details else []
+    deliveries = list(map(Delivery, repeat(channel), positions, times, ids, bodies, *details))
+    for index, record in columns.records:
+        deliveries[index].record = record
+    return deliveries
+
+
+def wake_name(channel: str) -> str:
+    """Return the Pub/Sub channel on which idle consumers hear of new work."""
+    return f"{base_key(channel)}:wake"
+
+
+def place_in_line(wake_up: bytes, group: str, consumer: str) -> tuple[int, int] | None:
+    """Return the consumer's place among those that a wake-up names, and their count."""
+    if not wake_up:
+        return 0, 1
+    for line in wake_up.decode().split("\n"):
+        named, *consumers = line.split(" ")
+        if named == group and not consumers:
+            return 0, 1
+        if named == group and consumer in consumers:
+            return consumers.index(consumer), len(consumers)
+    return None

@@ -1,0 +1,185 @@
+-- A consumer's one call: settle its messages, renew its lease, admit what is due, and fetch more.
+-- Arguments: group, consumer, and request, a Request.
+-- Returns: the fields of a Reply as MessagePack, and the bodies of its messages.
+--
+-- The request lists all that the consumer still has leased, so a call is safe to repeat, and
+-- makes good an earlier one whose reply was lost.
+--#include lua/lead
+--#include lua/rate
+--#include lua/rights
+--#include lua/wake
+--#include exchange/fetch
+--#include exchange/settle
+--#include old_formats/fence
+--#include schedule/due
+local group, consumer, request = group_keys(args.group), args.consumer, args.request
+local OUTBOX_PATIENCE, FENCE_PATIENCE = 3000, 250
+local reply = {}
+
+local function read_state()
+  local cursor, lead, paused_until, outages, failures, group_format =
+    unpack(call('HMGET', group.state, 'cursor', 'lead', 'paused_until', 'outages', 'failures', 'format'))
+  if not cursor then
+    cursor = create_group(group, request.start)
+    reply.missed = cursor
+  end
+  return {
+    cursor = tonumber(cursor), lead = lead, paused_until = tonumber(paused_until) or 0,
+    outages = read_outages(outages), failures = failures, format = tonumber(group_format),
+  }
+end
+
+-- Returns the lease of a consumer that Redis doesn't know.
+local function join()
+  note_history(group, request.history, request.history_ttl)
+  call('HSET', group.consumers, consumer, request.settings)
+  local is_first = call('HSET', group.state, 'wanted_at', now) == 1
+  local joined = {call = request.number, is_first = is_first}
+  return {format = GROUP_FORMAT, number = 0, messages = {}, joined = joined}
+end
+
+-- That Redis had forgotten the consumer is told in each reply, until one has arrived.
+local function tell_of_joining(lease)
+  local joined = lease.joined
+  if not joined then return end
+  if request.confirmed < joined.call then reply.unknown, reply.never_joined = true, joined.is_first end
+  if request.confirmed >= joined.call or request.confirmed == 0 then lease.joined = nil end
+end
+
+-- A consumer's receivers count only while it may fetch. If those of one that waits for older
+-- consumers counted, the older ones could stand by for it, and nobody would work.
+local function keep_deployment(state, lease)
+  local should_be_deployed = not (request.stopping or lease.waits_for)
+  if should_be_deployed and not lease.is_deployed then
+    local lead_before = state.lead
+    state.lead = deploy(group, consumer, request.receivers, request.age, lead_before)
+    reply.took_lead = lead_before and lead_before ~= state.lead
+  elseif lease.is_deployed and not should_be_deployed then
+    retire(group, consumer)
+  end
+  lease.is_deployed = should_be_deployed
+end
+
+local function admit_due_unless_in_doubt(lease)
+  if not channel.next_due then return end
+  -- Redis has been away, or has gone back in time, so cancellations may be waiting in an outbox.
+  if request.was_away or lease.number < request.confirmed then
+    call('HSET', meta, 'due_held', now + OUTBOX_PATIENCE)
+  end
+  if is_any_due() and not request.joining and not lease.waits_for then admit_due() end
+end
+
+-- Returns why the consumer may start nothing, if that is so, and the ms until it should ask again.
+local function hold_up(state, lease)
+  if lease.waits_for then return lease.waits_for, FENCE_PATIENCE end
+  if state.lead and state.lead ~= request.receivers then
+    local missing = missing_from(request.receivers, state.lead)
+    if missing[1] then return 'lacks ' .. table.concat(missing, ', ') end
+  end
+  if state.paused_until > now then return HELD_BY_PAUSE, state.paused_until - now end
+end
+
+-- Returns the batch, and the ms until RATE_LIMIT lets more start if it now doesn't.
+local function fetch_within_limit(state, lease, want)
+  if request.rate_limit == 0 then
+    local batch = new_batch(lease.messages, want)
+    if want > 0 then fetch(batch, group, state, request) end
+    return batch, 0
+  end
+  lease.unstarted = lease.unstarted or {}
+  local free, wait = free_places(group, consumer, request.rate_limit, request.rate_period)
+  local limit = free - #lease.unstarted
+  local batch = new_batch(lease.messages, math.min(want, limit))
+  if batch.want > 0 then fetch(batch, group, state, request) end
+  for _, position in ipairs(batch.positions) do table.insert(lease.unstarted, position) end
+  return batch, batch.count >= limit and wait or 0
+end
+
+-- Returns whether messages that had been put aside are due again.
+local function review_receivers(state, batch)
+  if not batch.records[1] and not next(state.outages) then return false end
+  reply.deployed = deployed_receivers(group, state.lead, request.ordered)
+  local down, has_resumed = review_outages(group, state.outages, set_of(reply.deployed))
+  reply.down = down
+  return has_resumed
+end
+
+-- A consumer that knows of no work waits in line for a wake-up. The last to call is first, which
+-- soon leaves a frozen one behind. One that has no free place comes after all that have.
+local function wait_in_line(has_free_place)
+  call('ZADD', group.idle, has_free_place and now or -1 / now, consumer)
+  if not channel.has_idle_consumer then call('HSET', meta, 'waiting', '1') end
+  channel.has_idle_consumer = true
+end
+
+-- Whoever leaves work behind wakes the next in line.
+local function wake_a_peer()
+  local line = first_in_line(group.name, consumer)
+  if not line[1] then return end
+  call('ZREM', group.idle, line[1])
+  call_consumers(group.name .. ' ' .. table.concat(line, ' '))
+end
+
+local function renew_lease(lease, batch)
+  local is_empty = not next(lease.messages)
+  if request.leaving and is_empty then return forget_consumer(group, consumer) end
+  lease.number, lease.alone = request.number, request.alone
+  lease.follows = not is_empty and (batch.follows or lease.follows) or nil
+  call('HSET', group.leased_by, consumer, cmsgpack.pack(lease))
+  call('ZADD', group.leases, now + request.lease, consumer)
+end
+
+local lease = lease_of(group, consumer)
+if lease and request.number <= lease.number then
+  return redis.error_reply('STALE a later call of this consumer has overtaken this one')
+end
+check_rights()
+
+-- Join.
+local state = read_state()
+lease = lease or join()
+tell_of_joining(lease)
+keep_fence(group, state, lease)
+keep_deployment(state, lease)
+keep_time()
+admit_due_unless_in_doubt(lease)
+
+-- Settle.
+note_outages(group, state.outages, request.outages)
+local freed_places = lease.unstarted and note_starts(group, lease, request)
+local settled = settle(group, state, lease, request)
+reply.lost, reply.recorded = settled.lost, recorded_failures(group, request.failed, settled.in_step)
+
+-- Fetch. Out of step, that could hand out a position that the request names, as after a replay or
+-- a loss of data. If the reply were lost, the resend would then settle it unrun.
+local held, held_for = hold_up(state, lease)
+local may_fetch = settled.in_step and not held
+local batch, limited_for = fetch_within_limit(state, lease, may_fetch and request.want or 0)
+local has_resumed = review_receivers(state, batch)
+
+-- Arrange who works next.
+local has_work = state.cursor < channel.added or has_resumed or call('EXISTS', group.ready) == 1
+local retry_at = lowest(group.retry)
+local leaves_retries = retry_at and (settled.made_work or retry_at <= now and request.want > 0)
+local peers_may_start = state.paused_until <= now and limited_for == 0 and not lease.waits_for
+if has_work or held or request.stopping then
+  call('ZREM', group.idle, consumer)
+else
+  wait_in_line(request.free > batch.count)
+end
+if peers_may_start and (has_work or leaves_retries) then wake_a_peer() end
+if freed_places then call_consumers(group.name) end
+renew_lease(lease, batch)
+
+local next_time = math.min(retry_at or math.huge, channel.next_due or math.huge)
+if held then
+  reply.held, reply.retry_in = held, held_for
+elseif next_time < math.huge then
+  reply.retry_in = math.max(next_time - now, 0)
+end
+reply.columns, reply.follows, reply.vanished = columns_of(batch), batch.follows, batch.vanished
+reply.available, reply.limited_for = has_work and not held, limited_for
+reply.peer_expired = (lowest(group.leases) or now) < now
+reply.now, reply.added, reply.dedup_ttl = now, channel.added, channel.dedup_ttl
+reply.roster_version = channel.roster_version or ''
+return {cmsgpack.pack(reply), batch.bodies}

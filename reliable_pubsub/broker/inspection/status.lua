@@ -1,0 +1,118 @@
+-- Describes a channel and its groups, in a time that doesn't grow with the backlog.
+-- Arguments: backup_list.
+-- Returns a ChannelState as JSON.
+--#include lua/lead
+--#include lua/records
+--#include lua/retries
+
+-- An empty table would become a JSON object, so it is left out.
+local function list(items)
+  return items[1] and items or nil
+end
+
+local function unpacked(packed)
+  return packed and cmsgpack.unpack(packed) or nil
+end
+
+-- The oldest by position may only just have been handed back, so each queue's first is asked.
+local function backlog_since(group)
+  local earliest = math.huge
+  for _, position in pairs({first_unread(group), lowest(group.ready), lowest(group.parked)}) do
+    earliest = math.min(earliest, waiting_since(group, position) or math.huge)
+  end
+  return earliest < math.huge and earliest or nil
+end
+
+local function live_consumers(group, leases, lead)
+  local consumers = {}
+  for i, name in ipairs(call('ZRANGE', group.leases, now, '+inf', 'BYSCORE')) do
+    local release = call('HGET', group.deployed, name)
+    consumers[i] = {
+      name = name,
+      settings = cjson.decode(call('HGET', group.consumers, name)),
+      lacks = release and list(missing_from(release, lead)) or nil,
+      waits_for = leases[name].waits_for,
+      is_older = is_of_older_release(leases[name]),
+    }
+  end
+  return list(consumers)
+end
+
+local function receivers_down(group, outages)
+  local down = {}
+  for receiver, outage in pairs(outages) do
+    local waiting = outage.over and 0 or call('ZCARD', group.aside .. receiver)
+    if waiting > 0 then
+      down[#down + 1] = {receiver = receiver, error = outage.error, since = outage.since, waiting = waiting}
+    end
+  end
+  return list(down)
+end
+
+local function some_blocked_keys(group)
+  local blocked = {}
+  for i, key in ipairs(call('SRANDMEMBER', group.blocked, 20)) do
+    blocked[i] = {key = key, parked = call('LLEN', group.queue .. key) - 1}
+  end
+  return list(blocked)
+end
+
+local function pause_of(group)
+  local ends, since, by, id = unpack(call('HMGET', group.state, 'paused_until', 'paused_at', 'paused_by', 'pause_id'))
+  ends = tonumber(ends) or 0
+  if ends <= now then return nil end
+  return {since = tonumber(since), by = by, ends = ends < NEVER and ends or nil, version = pause_version(since, id)}
+end
+
+local function describe_group(group)
+  local lead, outages, skipped, discards, failures =
+    unpack(call('HMGET', group.state, 'lead', 'outages', 'skipped', 'discards', 'failures'))
+  local leases, in_flight = leases_of(group), 0
+  for _, lease in pairs(leases) do
+    for _ in pairs(lease.messages) do in_flight = in_flight + 1 end
+  end
+  local parked, unread = call('ZCARD', group.parked), channel.added + 1 - first_unread(group)
+  return {
+    name = group.name,
+    backlog = unread + parked + call('ZCARD', group.ready),
+    in_flight = in_flight,
+    parked = parked,
+    retrying = call('ZCARD', group.retry_order),
+    dead = call('ZCARD', group.dead),
+    finished = tonumber(call('ZSCORE', groups, group.name)),
+    skipped = tonumber(skipped),
+    discards = unpacked(discards),
+    failures = unpacked(failures),
+    oldest_at = admitted_at(group, oldest_waiting(group)),
+    waiting_since = backlog_since(group),
+    blocked_keys = call('SCARD', group.blocked),
+    blocked = some_blocked_keys(group),
+    consumers = live_consumers(group, leases, lead),
+    down = receivers_down(group, read_outages(outages)),
+    pause = pause_of(group),
+  }
+end
+
+local described = {}
+for i, name in ipairs(call('ZRANGE', groups, 0, -1)) do described[i] = describe_group(group_keys(name)) end
+local first = first_position()
+local duplicates, dropped, dropped_at, dropped_lately, keyless, lost_at, conflicts_dropped = unpack(call(
+  'HMGET', meta, 'duplicates', 'dropped', 'dropped_at', 'dropped_lately', 'keyless', 'lost_at', 'conflicts_dropped'))
+
+return cjson.encode({
+  now = now,
+  clock_offset = channel.clock_offset,
+  added = channel.added,
+  length = channel.added - first + 1,
+  oldest_at = first <= channel.added and time_of(entry_at(first)) or nil,
+  groups = list(described),
+  duplicates = tonumber(duplicates) or 0,
+  conflicts = call('ZCARD', base .. ':conflicts'),
+  conflicts_dropped = tonumber(conflicts_dropped),
+  dropped = tonumber(dropped) or 0,
+  dropped_at = tonumber(dropped_at),
+  dropped_lately = tonumber(dropped_lately),
+  keyless = unpacked(keyless),
+  lost_at = tonumber(lost_at),
+  may_read_backup = may_call('LLEN', args.backup_list),
+})

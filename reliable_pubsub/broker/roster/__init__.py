@@ -1,0 +1,93 @@
+"""
+What this process knows of each channel's groups, so that it can tell a Redis that has forgotten.
+
+Replies bring the roster's version, which changes with the groups and is lost with them.
+"""
+
+from contextlib import suppress
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from ...conf import Channel
+from ...exceptions import BrokerError, OperationError
+from ...telemetry.log import about, logger
+from ...transport.client import get_client
+from .. import groups
+from ..scripts import Script
+from . import losses
+
+_MERGE = Script("roster/merge")
+
+
+class _Roster(NamedTuple):
+    version: str | None
+    groups: list[str]
+    removed: dict[str, int]  # With the time, in ms.
+
+
+class _Merged(msgspec.Struct):
+    version: str
+    groups: list[str]
+    removed: list[tuple[str, int]]  # Each with the time, in ms.
+    registered: list[tuple[str, int]]  # By this call, each with the messages that it has missed.
+    unwanted: list[str]  # Back though they were removed, and not wanted since.
+
+
+_UNKNOWN = _Roster(None, [], {})
+_rosters: WeakKeyDictionary[Channel, _Roster] = WeakKeyDictionary()
+
+
+def is_current(channel: Channel, version: str, deadline: float = 0) -> bool:
+    """Tell whether Redis knew all that we do. If not, tell it, or else try after the next reply."""
+    if _rosters.get(channel, _UNKNOWN).version == version:
+        return True
+    with suppress(BrokerError):
+        _merge(channel, deadline)
+    return False
+
+
+def register_listed(channel: Channel, deadline: float = 0) -> None:
+    """Call this before admitting: with START "new", a group misses what comes before it."""
+    if channel not in _rosters:
+        _merge(channel, deadline)
+
+
+def log_registration(channel: Channel, group: str, missed: int) -> None:
+    text = "Registered group %s on %s. Earlier messages that it has missed: %d."
+    log = logger.warning if missed else logger.info
+    log(text, group, channel.name, missed, extra=about(channel.name))
+
+
+def _merge(channel: Channel, deadline: float) -> None:
+    known = _rosters.get(channel, _UNKNOWN)
+    command = _MERGE.on(
+        channel.name,
+        known=known.groups,
+        known_removed=known.removed,
+        listed=channel.groups,
+        start=channel.start,
+    )
+    merged = msgspec.msgpack.decode(get_client().call(command, deadline=deadline), type=_Merged)
+    for name, missed in merged.registered:
+        log_registration(channel, name, missed)
+    if known.groups and {name for name, _ in merged.registered} >= set(known.groups):
+        losses.note(channel, deadline)
+
+    removed = dict(merged.removed)
+    for name in set(channel.groups) & set(removed) - set(known.removed):
+        text = "Group %s was removed from %s, so it gets no messages, though GROUPS lists it."
+        logger.warning(text, name, channel.name, extra=about(channel.name))
+    for name in merged.unwanted:
+        with suppress(OperationError):  # It has a live consumer after all.
+            _remove(channel, name)
+            merged.groups.remove(name)
+            removed[name] = known.removed[name]
+    _rosters[channel] = _Roster(merged.version, merged.groups, removed)
+
+
+def _remove(channel: Channel, group: str) -> None:
+    is_gone = False
+    while not is_gone:
+        is_gone, _ = groups.remove_batch(channel, group)

@@ -1,0 +1,14 @@
+-- Reads what shows whether a group is stuck.
+-- Arguments: group.
+-- Returns its oldest retrying and its oldest running message, each with when the group was given it.
+--#include whereabouts/places
+local group, oldest = open_group(args.group), {}
+
+local function add(position)
+  local found = position and describe(group, position)
+  if found then oldest[#oldest + 1] = {found, waiting_since(group, position) or time_of(found[1])} end
+end
+
+add(lowest(group.retry_order))
+add(positions_among({}, group.holders, 1, math.huge, 1)[1])
+return oldest
