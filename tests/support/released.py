@@ -1,4 +1,4 @@
-"""A project that runs the released package, beside one that runs the present code."""
+"""A project that runs a released package, beside one that runs the present code."""
 
 import subprocess
 from types import SimpleNamespace
@@ -6,15 +6,17 @@ from types import SimpleNamespace
 from tests.support.example import ROOT
 from tests.support.project import Project
 
-RELEASE = "bc6c418"
+RELEASES = {"0.1.0": "bc6c418", "0.2.0": "63b72c7"}
 
 
 class ReleasedProject(Project):
     """Shares the other project's Redis, and its journal."""
 
-    def __init__(self, present):
-        super().__init__(present.directory / "released", present.redis, SimpleNamespace())
-        archive = subprocess.check_output(["git", "archive", RELEASE, "reliable_pubsub"], cwd=ROOT)
+    def __init__(self, present, version="0.1.0"):
+        super().__init__(present.directory / version, present.redis, SimpleNamespace())
+        self.version = version
+        commit = RELEASES[version]
+        archive = subprocess.check_output(["git", "archive", commit, "reliable_pubsub"], cwd=ROOT)
         subprocess.run(["tar", "-x"], input=archive, cwd=self.directory, check=True)
         (self.directory / "journal").unlink()
         (self.directory / "journal").symlink_to(present.directory / "journal")
