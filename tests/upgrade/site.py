@@ -9,17 +9,21 @@ import io
 import json
 import textwrap
 
+import pytest
 from django.core.management import CommandError, call_command
 
-from tests.support.released import ReleasedProject
+from tests.support.released import RELEASES, ReleasedProject
 from tools.testbed.waiting import wait_for
 
-# What a release's scripts can use, besides the names that receivers have.
+from_each_release = pytest.mark.parametrize("version", RELEASES)
+
+# What scripts can use, besides the names that receivers have.
 SCRIPT_TOOLS = """
 import io
+from contextlib import suppress
 
 from django.conf import settings
-from django.core.management import call_command
+from django.core.management import CommandError, call_command
 from django.db import transaction
 from django.test import override_settings
 
@@ -90,10 +94,13 @@ def pubsub(*args):
 
 
 def health():
+    """Return all that the command says, whether or not it fails."""
+    output = io.StringIO()
     try:
-        return pubsub("health")
+        call_command("pubsub", "health", stdout=output, stderr=output)
     except CommandError as error:
-        return str(error)
+        output.write(str(error))
+    return output.getvalue()
 
 
 def status(channel, group="main"):

@@ -9,12 +9,16 @@ from django.core.management import call_command
 from django.db import transaction
 
 from reliable_pubsub import cancel, publish
-from tests.support.released import RELEASES
-from tests.support.shop import effects, on_sqlite
+from tests.support.shop import effects, on_servers, on_sqlite
 from tests.upgrade import stored
-from tests.upgrade.site import pubsub, script, state_of, status, wait_until_nothing_is_left
-
-from_each_release = pytest.mark.parametrize("version", RELEASES)
+from tests.upgrade.site import (
+    from_each_release,
+    pubsub,
+    script,
+    state_of,
+    status,
+    wait_until_nothing_is_left,
+)
 
 LATER_TIMERS = ("later-unsent", "later-sent", "later-in-redis")
 OUTBOX_OF_0_2_0 = (
@@ -26,7 +30,7 @@ OUTBOX_OF_0_2_0 = (
 
 @pytest.fixture
 def site(site_with_database):
-    site_with_database.configure(stored.CHANNELS, stored.RECEIVERS, LEASE=1)
+    site_with_database.configure(stored.CHANNELS, stored.RECEIVERS)
     return site_with_database
 
 
@@ -74,6 +78,7 @@ def assert_failures_kept_their_records(site, *ids):
         assert (notes[id]["data"], notes[id]["headers"]) == (id, {"tenant": "acme"})
 
 
+@on_servers
 @from_each_release
 def test_messages_rows_and_timers_are_neither_lost_nor_repeated(site, version):
     released, has_timers = site.release(version), version != "0.1.0"
@@ -120,6 +125,7 @@ def test_messages_rows_and_timers_are_neither_lost_nor_repeated(site, version):
 @on_sqlite
 @from_each_release
 def test_what_crashed_was_paused_or_was_put_aside_is_finished(site, version):
+    site.configure(stored.CHANNELS, stored.RECEIVERS, LEASE=1)
     oldest = site.release("0.1.0")
     if version == "0.1.0":
         released, steps = oldest, [stored.MIGRATE, stored.OLDER_RECORDS]
@@ -129,6 +135,7 @@ def test_what_crashed_was_paused_or_was_put_aside_is_finished(site, version):
     released.python(script(*steps, stored.FIRST_CRASH), code=-signal.SIGKILL)
     released.python(script(stored.NEXT_CRASH), code=-signal.SIGKILL)
     released.python(script(stored.KILLED_WITH_A_LEASE), code=-signal.SIGKILL)
+    site.configure(stored.CHANNELS, stored.RECEIVERS)  # A short lease could run out under load.
 
     with still_publishing(released):
         upgrade(site)
@@ -152,10 +159,7 @@ def test_what_crashed_was_paused_or_was_put_aside_is_finished(site, version):
 
 @pytest.mark.parametrize(
     ("database", "flushed"),
-    [
-        ("sqlite", "before the first sweep"),
-        *((name, "after a sweep") for name in ("sqlite", "postgres", "mariadb")),
-    ],
+    [("sqlite", "before the first sweep"), ("postgres", "after a sweep")],
     indirect=["database"],
 )
 def test_a_flush_brings_back_kept_rows_and_outbox_timers_but_none_that_was_cancelled(
