@@ -1,8 +1,12 @@
+import threading
+
 import pytest
+from django.core.management import call_command
 from django.db import connections
 
 from tests.support.shop import Effect, connected
 from tests.upgrade.site import Site
+from tools.testbed.waiting import wait_for
 
 
 @pytest.fixture
@@ -23,3 +27,10 @@ def site_with_database(project, database):
         made = Site(project, database)
         yield made
         made.close()
+        project.configure()  # The outbox's thread gives up the channels of earlier settings.
+        wait_for(
+            lambda: all(each.name != "pubsub-outbox" for each in threading.enumerate()),
+            what="the background relay to end",
+        )
+        # This makes the process forget which tables it has found. The next test may lack them.
+        call_command("migrate", "reliable_pubsub", verbosity=0)

@@ -4,7 +4,6 @@ from collections import Counter
 
 import pytest
 from django.core.management import call_command
-from django.db import transaction
 
 from reliable_pubsub import cancel, publish
 from tests.support.shop import effects, on_postgres
@@ -12,6 +11,23 @@ from tests.upgrade import rolling, stored
 from tests.upgrade.site import script, state_of, wait_until_nothing_is_left
 
 LAST_RELEASE = "0.2.0"
+
+# Scripts publish, since the test's own process would go on sweeping the outbox after the rollback.
+WHILE_CONSUMING = """
+    with transaction.atomic():
+        for id, key in [("logged", "a"), ("dead", "a"), ("sleeping", "b"), ("parked", "b")]:
+            accepted(publish("orders", {"key": key}, id=id))
+        for id in ("sleeping-mail", "dead-mail", "remembered"):
+            accepted(publish("mail", id, id=id))
+        publish("timers", 1, id="later", delay=3600)
+"""
+
+WITH_NO_CONSUMER = """
+    accepted(publish("orders", {"key": "b"}, id="backlog"))
+    cut_off_redis()
+    with transaction.atomic():
+        accepted(publish("mail", 1, id="outbox"))
+"""
 
 AFTER_THE_ROLLBACK = """
     call_command("migrate", "--check")
@@ -36,18 +52,13 @@ def test_the_last_release_finishes_what_the_present_code_stored_and_hands_back(s
     released.open_gate("upgraded")  # Its receivers succeed.
     call_command("migrate", "reliable_pubsub", verbosity=0)
     new = site.present.consumer()
-    with transaction.atomic():
-        keys = {"logged": "a", "dead": "a", "sleeping": "b", "parked": "b"}
-        ids = [publish("orders", {"key": key}, id=id) for id, key in keys.items()]
-        ids += [publish("mail", id, id=id) for id in ("sleeping-mail", "dead-mail", "remembered")]
-        publish("timers", 1, id="later", delay=3600)
-    rolling.wait_for_status(retrying=1, dead=1, parked=1, in_flight=0)
+    site.present.python(script(WHILE_CONSUMING))
     site.wait_until_handled(["logged", "remembered"])
+    rolling.wait_for_status(retrying=1, dead=1, parked=1, in_flight=0)
     assert new.stop() == 0
-    ids.append(publish("orders", {"key": "b"}, id="backlog"))
-    unsent_row = 'cut_off_redis()\nwith transaction.atomic(): publish("mail", 1, id="outbox")'
-    site.present.python(script(unsent_row))
-    ids.append("outbox")
+    site.present.python(script(WITH_NO_CONSUMER))
+    assert state_of("mail", "outbox") == "outbox"
+    ids = site.accepted()
 
     released.python(script(AFTER_THE_ROLLBACK))
     old = released.consumer()

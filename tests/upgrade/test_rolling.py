@@ -71,7 +71,8 @@ def test_an_old_consumer_that_is_restarted_after_the_upgrade_loses_nothing(site,
     old = released.start("run_consumer")
 
     def has_been_refused():
-        return old.exit_code is not None or "ERROR" in old.output or "WARNING" in old.output
+        signs = ("ERROR", "WARNING", "Standing by")
+        return old.exit_code is not None or any(sign in old.output for sign in signs)
 
     def has_taken_a_message():
         return any(note["pid"] == old.pid for note in site.present.notes(None))
