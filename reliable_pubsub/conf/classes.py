@@ -24,6 +24,11 @@ def is_model(cls: type) -> bool:
     return hasattr(cls, "model_validate_json")
 
 
+def is_secret(cls: Any) -> bool:
+    """Tell whether this is pydantic's SecretStr, or one of its kind."""
+    return hasattr(cls, "get_secret_value")
+
+
 def label(cls: type) -> str:
     return f"{cls.__module__}.{cls.__qualname__}"
 
@@ -46,7 +51,7 @@ def models_in(cls: type) -> list[Any]:
 
 def fields(cls: Any) -> list[Field]:
     if is_model(cls):
-        return _pydantic_fields(cls)
+        return pydantic_fields(cls)
     found = []
     for each in getattr(types.type_info(cls), "fields", ()):
         key, literals = each.encode_name, getattr(each.type, "values", ())
@@ -54,8 +59,12 @@ def fields(cls: Any) -> list[Field]:
     return found
 
 
-def _pydantic_fields(cls: Any) -> list[Field]:
-    config = cls.model_config if is_model(cls) else cls.__pydantic_config__
+def pydantic_config(cls: Any) -> Any:
+    return cls.model_config if is_model(cls) else cls.__pydantic_config__
+
+
+def pydantic_fields(cls: Any) -> list[Field]:
+    config = pydantic_config(cls)
     by_name = config.get("validate_by_name") or config.get("populate_by_name")
     found = []
     for name, each in cls.__pydantic_fields__.items():
@@ -73,9 +82,18 @@ def one_way_fields(model: type) -> list[tuple[type, Field]]:
     return [
         (cls, each)
         for cls in _pydantic_classes(model, set())
-        for each in _pydantic_fields(cls)
+        for each in pydantic_fields(cls)
         if each.written_as not in each.read_from
     ]
+
+
+def pydantic_classes_in(cls: type) -> dict[Any, bool]:
+    """Return the models and pydantic dataclasses in a class, and whether pydantic reads each."""
+    inside = [getattr(each, "cls", None) for each in within((types.type_info(cls),), {})]
+    found = {each: False for each in inside if hasattr(each, "__pydantic_fields__")}
+    for model in models_in(cls):
+        found |= dict.fromkeys(_pydantic_classes(model, set()), True)
+    return found
 
 
 def _pydantic_classes(annotation: Any, seen: set[type]) -> Iterator[type]:

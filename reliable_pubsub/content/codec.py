@@ -8,7 +8,7 @@ import msgspec
 from ..conf import Channel
 from ..exceptions import InvalidMessage
 from ..message import Outgoing
-from . import events, plain, schema, unreadable
+from . import comparison, events, plain, unreadable
 from .reading import Reader, json_reader, typed_reader
 
 read_json = json_reader(msgspec.json.Decoder().decode)
@@ -25,14 +25,13 @@ def _refuse_mistakes(data: Any) -> None:
 def encode(channel: Channel, data: Any) -> bytes:
     try:
         if channel.format == "json":
-            if channel.schema:
-                return _encode_by_schema(channel, data)
-            if channel.events:
+            if type(data) is not dict:
                 _refuse_mistakes(data := plain.forced(data))
-                return events.of(channel).encode(data)
-            if type(data := plain.content(data)) is not dict:
-                _refuse_mistakes(data)
-            return plain.to_json(data)
+            if channel.schema:
+                body = plain.write(data, typed=True)
+                comparison.check_body(body, data, channel.schema, decoder(channel))
+                return body
+            return events.of(channel).encode(data) if channel.events else plain.write(data)
         data = plain.forced(data)
         if channel.format == "text" and isinstance(data, str):
             return str.encode(data)
@@ -42,20 +41,6 @@ def encode(channel: Channel, data: Any) -> bytes:
     except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:
         cause = str(error) if str(error).endswith((".", "?")) else f"{error}."
         raise InvalidMessage(f"Channel {channel.name!r} can't take this data: {cause}") from error
-
-
-def _encode_by_schema(channel: Channel, data: Any) -> bytes:
-    rules = schema.of(channel.schema)
-    if type(data) in rules.usual_types:
-        data = plain.content(data)
-    else:
-        _refuse_mistakes(data := plain.forced(data))
-        rules.check_model(data)
-        data = plain.typed_content(data)
-    body = plain.to_json(data)
-    rules.check_classes(data)
-    decoder(channel)(body)
-    return body
 
 
 @lru_cache(maxsize=4096)

@@ -1,13 +1,13 @@
 """Writes and reads the bodies of a channel with EVENTS: JSON objects that name their type."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, Any
 
 import msgspec
 
 from ..conf import Channel, classes
 from ..conf.values import nearest
-from . import plain, schema, unlisted
+from . import comparison, plain, unlisted
 from .reading import Reader, json_reader, typed_reader
 
 _read_members = json_reader(msgspec.json.Decoder(dict[str, msgspec.Raw]).decode)
@@ -62,18 +62,16 @@ class Events:
         """Take a listed class's instance, or a dict or Raw that names a listed type."""
         cls: Any = type(data)
         if cls in self._names:
-            data = plain.typed_content(data)
-            body = self._with_type(cls, plain.to_json(data))
+            body = self._with_type(cls, plain.write(data, typed=True))
         elif plain.is_record(cls):
             # Even a subclass: sent under its parent's name, it would run the wrong receivers.
             raise TypeError(f"{classes.label(cls)} is not in its EVENTS")
         else:
-            body = plain.to_json(data := plain.content(data))
+            body = plain.write(data)
             if (cls := self.by_name.get(name := self.name_of(body))) is None:
                 advice = nearest(name, self.by_name)
                 raise ValueError(f"the type {name!r} is not in its EVENTS. {advice}")
-        schema.of(cls).check_classes(data)
-        self.decode(cls, body)
+        comparison.check_body(body, data, cls, partial(self.decode, cls), self._field)
         return body
 
     def _with_type(self, cls: type, body: bytes) -> bytes:

@@ -7,7 +7,7 @@ empty. It also writes NaN and infinity as null, without a word.
 
 import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
@@ -19,9 +19,10 @@ from uuid import UUID
 import msgspec
 from django.utils.functional import LazyObject, Promise
 
-from ..conf.classes import is_model
+from ..conf.classes import is_model, is_secret
 from ..runtime import private
-from . import pydantic_models
+from . import advice, core_schemas, pydantic_models, scalars
+from .core_schemas import Key
 
 _SCALARS = frozenset({str, int, bool, type(None), Decimal, UUID, datetime, date})
 
@@ -34,14 +35,61 @@ def forced(value: Any) -> Any:
     return forced(private.evaluated(value)) if issubclass(kind, Promise) else value
 
 
-def _as_text(value: Any) -> str:
-    """msgspec and pydantic ask this for safe strings, lazy keys and whatever they don't know."""
-    if isinstance(value := forced(value), str):
-        return str.__str__(value)
-    raise TypeError(f"JSON can't hold a {type(value).__name__}")
+def _as_scalar(value: Any) -> Any:
+    """msgspec and pydantic ask this for subclasses, lazy keys and whatever they don't know."""
+    if is_secret(type(value := forced(value))):
+        raise pydantic_models.secret_error()
+    return content(scalars.as_base(value))
 
 
-to_json = msgspec.json.Encoder(enc_hook=_as_text).encode
+to_json = msgspec.json.Encoder(enc_hook=_as_scalar).encode
+
+
+def write(data: Any, typed: bool = False) -> bytes:
+    """Return a body. Errors name the spot. `typed` means that the data's class will read it."""
+    try:
+        return to_json(_typed_content(data) if typed else content(data))
+    except (TypeError, ValueError) as error:
+        if not (steps := _steps_to(str(error), data)):
+            raise
+        cause, _, way_out = str(error).partition(". ")
+        way_out = way_out or "Convert the value first, or leave it out."
+        raise ValueError(f"{cause} - at `{spelt(steps)}`. {way_out}") from None
+
+
+def spelt(steps: Iterable[Key]) -> str:
+    return "$" + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+
+
+def _steps_to(cause: str, value: Any) -> list[Key]:
+    """Find the innermost part that fails alike, so that writing need not keep track of it."""
+    value = forced(value)
+    cls: Any = type(value)
+    for key, part in parts(value):
+        try:
+            if is_model(cls):
+                to_json(_of_model(value, include={key}))
+            else:
+                _refuse_excluded(cls, key, part)
+                to_json(content(part))
+        except (TypeError, ValueError) as error:
+            if str(error) == cause:
+                return [key, *_steps_to(cause, part)]
+    return []
+
+
+def parts(value: Any) -> Iterable[tuple[Key, Any]]:
+    """Return what a value contains, each part with its key or index."""
+    if isinstance(value, dict):
+        return [(str(key), part) for key, part in items(value).items()]
+    if isinstance(value, list | tuple | set | frozenset):
+        return enumerate(value)
+    cls: Any = type(value)
+    if is_model(cls):
+        return pydantic_models.attributes(value).items()
+    names = field_names(cls) or ()
+    keys = getattr(cls, "__struct_encode_fields__", names)
+    return zip(keys, [getattr(value, name, None) for name in names], strict=True)
 
 
 @lru_cache(maxsize=1024)
@@ -60,11 +108,11 @@ def is_record(kind: type) -> bool:
     return field_names(kind) is not None or is_model(kind)
 
 
-def typed_content(value: Any) -> Any:
+def _typed_content(value: Any) -> Any:
     """As content(), for data that its class will read back: a model omits its computed fields."""
     kind: Any = type(value)
     if field_names(kind) is None and is_model(kind):
-        value = pydantic_models.dump(value, _as_text, round_trip=True)
+        value = pydantic_models.dump(value, _as_scalar, round_trip=True)
     return content(value)
 
 
@@ -80,13 +128,21 @@ def content(value: Any) -> Any:
     if issubclass(kind, Enum):
         return value if (real := content(value.value)) is value.value else real
     if issubclass(kind, dict | list | tuple | set | frozenset):
-        items = _items(value) if issubclass(kind, dict) else list(value)
-        if not items and (len(value) or names):
+        inside = items(value) if issubclass(kind, dict) else list(value)
+        if not inside and (len(value) or names):
             raise TypeError(f"this {kind.__name__} hides its content, and would arrive empty")
-        return _of_container(items)
+        return _of_container(inside)
     if is_model(kind):
-        return content(pydantic_models.dump(value, _as_text, round_trip=False))
+        return _of_model(value)
     return value if (real := forced(value)) is value else content(real)
+
+
+def _of_model(model: Any, **options: Any) -> Any:
+    dumped = pydantic_models.dump(model, _as_scalar, **options)
+    cls: Any = type(model)
+    if not core_schemas.of(cls).is_fully_typed:
+        pydantic_models.refuse_stand_ins(model, dumped)
+    return content(dumped)
 
 
 def _of_container(container: Any) -> Any:
@@ -109,6 +165,9 @@ def _of_container(container: Any) -> Any:
 
 def _of_record(record: Any, names: Sequence[str]) -> Any:
     """Change a copy rather than make a dict, so that a Struct keeps its tag and renamed fields."""
+    cls: Any = type(record)
+    for name in pydantic_models.excluded(cls):
+        _refuse_excluded(cls, name, getattr(record, name, None))
     result = record
     for name in names:
         item = getattr(record, name, None)
@@ -120,10 +179,17 @@ def _of_record(record: Any, names: Sequence[str]) -> Any:
     return result
 
 
-def _items(mapping: Any) -> dict[Any, Any]:
-    kind = type(mapping)
+def _refuse_excluded(cls: Any, name: Key, value: Any) -> None:
+    """msgspec writes a pydantic dataclass, and would send what that means to hold back."""
+    field = pydantic_models.excluded(cls).get(str(name))
+    if field and value != field.get_default(call_default_factory=True, validated_data={}):
+        raise ValueError(f"the value is not meant to be sent. {advice.EXCLUDED}")
+
+
+def items(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+    kind: Any = type(mapping)
     if hasattr(kind, "getlist") and hasattr(kind, "lists"):
-        return dict(mapping.lists())  # A QueryDict's items() has one value for each key.
+        return dict(kind.lists(mapping))  # A QueryDict's items() has one value for each key.
     if kind.items is dict.items and kind.__iter__ is not dict.__iter__:
         return {key: mapping[key] for key in mapping}
     return dict(mapping.items())

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from ..conf.classes import is_model
-from . import pydantic_models, schema, unreadable
+from . import decimals, pydantic_models, scalars, schema, unreadable
 
 Reader = Callable[[bytes], Any]
 
@@ -33,11 +33,22 @@ _read_raw = json_reader(msgspec.json.Decoder(msgspec.Raw).decode)
 
 
 def typed_reader(cls: type, strict: bool) -> Reader:
+    read, rules = _class_reader(cls, strict), schema.of(cls)
+
+    def read_every_digit(body: bytes) -> Any:
+        if decimals.may_be_long(body):
+            body = bytes(decimals.quoted(_read_raw(body), rules.wants_decimal))
+        return read(body)
+
+    return read_every_digit if rules.has_model_decimals else read
+
+
+def _class_reader(cls: type, strict: bool) -> Reader:
     if is_model(cls):
         validate = pydantic_models.reader(cls, strict)
         # msgspec looks first, so that every channel takes the same JSON and explains it alike.
         return lambda body: validate(bytes(_read_raw(body)))
-    hook, rules = partial(_nested_model, strict), schema.of(cls)
+    hook, rules = partial(_custom_value, strict), schema.of(cls)
     read = json_reader(msgspec.json.Decoder(cls, strict=strict, dec_hook=hook).decode)
 
     def read_fully(body: bytes) -> Any:
@@ -54,10 +65,12 @@ def typed_reader(cls: type, strict: bool) -> Reader:
     return read_fully if rules.has_times or rules.has_pydantic else read
 
 
-def _nested_model(strict: bool, cls: type, value: Any) -> Any:
+def _custom_value(strict: bool, cls: type, value: Any) -> Any:
     """msgspec asks this for each class that it doesn't know, and refuses a value of another."""
     if not is_model(cls):
-        return value
+        # Under freezegun a field's type may be its own datetime, which accepts a real one.
+        base = scalars.base_of(cls)
+        return msgspec.convert(value, base, strict=strict) if base else value
     try:
         return pydantic_models.reader(cls, strict)(msgspec.json.encode(value))
     except msgspec.ValidationError as error:

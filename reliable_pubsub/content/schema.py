@@ -1,9 +1,9 @@
-"""What a SCHEMA needs beyond msgspec: the right classes, Django's times and pydantic's rules."""
+"""What a SCHEMA needs beyond msgspec: Django's times, and pydantic's rules and decimals."""
 
 import dataclasses
 from collections.abc import Iterable
 from datetime import UTC, datetime, time
-from functools import lru_cache, reduce
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -11,14 +11,13 @@ from django.utils.dateparse import parse_datetime
 from msgspec import Raw, ValidationError
 from msgspec import inspect as types
 
-from ..conf.classes import is_model, label, within
-from .plain import field_names, is_record
+from ..conf.classes import is_model, models_in, within
+from . import core_schemas
+from .core_schemas import Key, Path
+from .plain import parts
 from .pydantic_models import explained
 from .unreadable import quote
 
-Key = str | int
-Spot = tuple[int, ...]  # The types that a value may have, in a form that can be cached.
-_PLAIN = frozenset({str, int, float, bool, type(None)})
 _TIMES = (types.DateTimeType, types.TimeType)
 _one_level = msgspec.json.Decoder(dict[str, Raw] | list[Raw] | str).decode
 
@@ -28,55 +27,24 @@ class Schema:
         self._kinds = _choices(types.type_info(cls))
         every = [*self._kinds, *within(self._kinds[0], {})]
         self.has_times = any(isinstance(kind, _TIMES) for kind in every)
-        self.has_pydantic = any(_is_pydantic(_class(kind)) for kind in _records(every))
-        # The types that contain a class. check_classes() need not look inside any other value.
-        self._nesting = {id(kind) for kind in every if _records(within(kind, {}))}
-        self._cls, self._by_id = cls, {id(kind): kind for kind in every}
-        self._root, self._narrowed = self._spot_of(self._kinds), lru_cache(1024)(self._narrow)
-        self._spot_inside = lru_cache(1024)(
-            lambda spot, key: self._spot_of(_inside(self._kinds_at(spot), key))
+        records = [_class(kind) for kind in _records(every)]
+        models = [core_schemas.of(each) for each in models_in(cls)]
+        dataclass_rules = [core_schemas.of(each) for each in records if _is_pydantic(each)]
+        self.has_pydantic = bool(dataclass_rules)
+        self.has_model_decimals = any(each.has_decimals for each in models)
+        # Whether reading a body calls a validator or a __post_init__.
+        self.runs_code = any(each.runs_code for each in models + dataclass_rules) or any(
+            hasattr(each, "__post_init__") for each in records
         )
-        self.usual_types = (dict,) if is_model(cls) else (dict, cls)  # These skip check_model().
 
-    def check_model(self, data: Any) -> None:
-        """Where a pydantic model is given or wanted, check_classes() sees only a dict."""
-        cls: Any = type(data)
-        if cls is dict or self._cls in cls.__mro__:
-            return
-        if is_model(cls) or (is_model(self._cls) and is_record(cls)):
-            raise ValidationError(f"Expected `{label(self._cls)}`, got `{label(cls)}` - at `$`")
-
-    def check_classes(self, data: Any) -> None:
-        """Refuse an instance of another class, which would arrive as the schema's own."""
-        if self._nesting or type(data) not in (dict, self._cls):
-            self._check(data, self._root, [])
-
-    def _check(self, value: Any, spot: Spot, steps: list[Key]) -> None:
-        cls: Any = type(value)
-        if (narrowed := self._narrowed(spot, cls)) is None:
-            names = " | ".join(label(_class(kind)) for kind in _records(self._kinds_at(spot)))
-            path = reduce(_path, steps, "$")
-            raise ValidationError(f"Expected `{names}`, got `{label(cls)}` - at `{path}`")
-        for key, part in _parts(value) if narrowed else ():
-            if type(part) not in _PLAIN:
-                self._check(part, self._spot_inside(narrowed, key), [*steps, key])
-
-    def _narrow(self, spot: Spot, cls: Any) -> Spot | None:
-        """Keep the types that are worth looking into. Return None for a wrong class."""
-        kinds = self._kinds_at(spot)
-        if field_names(cls) is not None:
-            wanted = _records(kinds)
-            kinds = [kind for kind in wanted if _class(kind) in cls.__mro__]
-            if wanted and not kinds:
-                return None
-        return self._spot_of([kind for kind in kinds if id(kind) in self._nesting])
-
-    def _spot_of(self, kinds: list[Any]) -> Spot:
-        # An AnyType() is made anew for each look-up, and rules nothing out.
-        return tuple(id(kind) for kind in kinds if id(kind) in self._by_id)
-
-    def _kinds_at(self, spot: Spot) -> list[Any]:
-        return [self._by_id[each] for each in spot]
+    def wants_decimal(self, path: Path) -> bool:
+        """Tell whether a model reads a Decimal at this place in a body."""
+        kinds = self._kinds
+        for depth, key in enumerate(path):
+            if _model_wants_decimal(kinds, path[depth:]):
+                return True
+            kinds = _inside(kinds, key)
+        return _model_wants_decimal(kinds, ())
 
     def with_standard_times(self, body: Raw, strict: bool) -> bytes:
         """Respell the times that msgspec can't read. Other values keep their bytes."""
@@ -84,6 +52,11 @@ class Schema:
 
 
 of = lru_cache(maxsize=4096)(Schema)
+
+
+def _model_wants_decimal(kinds: list[Any], path: Path) -> bool:
+    customs = [kind.cls for kind in kinds if isinstance(kind, types.CustomType)]
+    return any(core_schemas.of(cls).wants_decimal(path) for cls in customs if is_model(cls))
 
 
 def _records(kinds: Iterable[Any]) -> list[Any]:
@@ -115,18 +88,6 @@ def _inside(kinds: list[Any], key: Key) -> list[Any]:
             row = getattr(kind, "item_types", None) or [*tag, *(each.type for each in fields)]
             found += row[key : key + 1]
     return [choice for kind in found for choice in _choices(kind)]
-
-
-def _parts(value: Any) -> Iterable[tuple[Key, Any]]:
-    """Return what a value contains, each part with its JSON key or index."""
-    if isinstance(value, dict):
-        return zip(map(str, value), value.values(), strict=True)
-    if isinstance(value, list | tuple | set | frozenset):
-        return enumerate(value)
-    cls: Any = type(value)
-    names = field_names(cls) or ()
-    keys = getattr(cls, "__struct_encode_fields__", names)
-    return zip(keys, [getattr(value, name, None) for name in names], strict=True)
 
 
 def _path(path: str, key: Key) -> str:
@@ -192,7 +153,9 @@ def _is_pydantic(cls: type) -> bool:
 
 def run_pydantic(value: Any, path: str = "$") -> None:
     """Validate the pydantic dataclasses in decoded data: msgspec doesn't call their __init__()."""
-    for key, part in _parts(value):
+    if is_model(type(value)):
+        return  # It has validated all that is inside it.
+    for key, part in parts(value):
         if not isinstance(part, str | int | float):
             run_pydantic(part, _path(path, key))
     if _is_pydantic(type(value)):
@@ -205,7 +168,7 @@ def _validate_in_place(record: Any, path: str) -> None:
     from pydantic_core import ArgsKwargs
 
     # For a field that the body lacks, msgspec takes the Field(...) itself for the default.
-    given = {str(key): part for key, part in _parts(record) if not isinstance(part, FieldInfo)}
+    given = {str(key): part for key, part in parts(record) if not isinstance(part, FieldInfo)}
     rules = record.__pydantic_fields__
     kept = {
         key: given.pop(key) for key in list(given) if key not in rules or rules[key].init is False

@@ -171,11 +171,6 @@ class Paid:
 
 
 @dataclasses.dataclass
-class PaidByCard(Paid):
-    card: str
-
-
-@dataclasses.dataclass
 class Cancelled:
     order_id: int
     reason: str
@@ -205,13 +200,11 @@ def test_another_class_than_the_schema_is_refused(project, schema):
     assert data_of(drain()) == [schema(order_id=2)]
 
 
-def test_another_class_inside_the_data_is_refused_but_a_subclass_is_not():
+def test_another_class_inside_the_data_is_refused():
     channel, wrong = Channel("orders", schema=Day), {"a": [None, Cancelled(1, "fraud")]}
     for data in (Day(wrong), {"byShop": wrong}):
         with pytest.raises(InvalidMessage, match=r"Cancelled` - at `\$.byShop.a\[1\]`"):
             codec.encode(channel, data)
-
-    assert codec.encode(channel, Day({"a": [PaidByCard(1, "visa")]}, Cancelled(1, "any")))
 
 
 @pydantic.dataclasses.dataclass(frozen=True, config={"strict": True, "extra": "forbid"})

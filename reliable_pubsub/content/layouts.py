@@ -1,0 +1,63 @@
+"""How a reader fills a class's fields from the keys of a JSON object."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ..conf import classes
+from . import core_schemas, pydantic_models
+from .core_schemas import Slot
+from .plain import is_record
+
+_EMPTY_FACTORIES = (list, dict, set, frozenset, tuple, str, bytes, bytearray, int, float, Decimal)
+
+
+class Layout(NamedTuple):
+    slots: list[Slot]
+    made_up: frozenset[str]  # The fields whose defaults may differ from one reading to the next.
+    implied: frozenset[str]  # The keys whose values the class supplies: a tag, computed fields.
+
+
+@lru_cache(maxsize=4096)
+def of(cls: Any, model: type | None) -> Layout:
+    """`model` is the outermost pydantic model around the class. Without one, msgspec reads it."""
+    slots = None
+    if model:
+        slots = core_schemas.of(model).slots(cls, pydantic_models.reads_by_name(model))
+    if slots is None:
+        slots = _own_slots(cls)
+    made_up = [each.attribute for each in slots if not _is_constant(each.factory)]
+    computed = getattr(cls, "model_computed_fields", {})
+    implied = [each.alias or name for name, each in computed.items()]
+    if issubclass(cls, msgspec.Struct) and cls.__struct_config__.tag_field:
+        implied.append(cls.__struct_config__.tag_field)
+    return Layout(slots, frozenset(made_up), frozenset(implied))
+
+
+def _own_slots(cls: Any) -> list[Slot]:
+    rules = getattr(cls, "__pydantic_fields__", {})
+    if classes.is_model(cls):
+        return [Slot(name, ((name,),), each.default_factory) for name, each in rules.items()]
+    slots = []
+    for each in getattr(msgspec.inspect.type_info(cls), "fields", ()):
+        factory = rules.get(each.name, each).default_factory
+        if factory is msgspec.NODEFAULT:
+            factory = None
+        slots.append(Slot(each.name, ((each.encode_name,),), factory))
+    return slots
+
+
+def _is_constant(factory: Callable[..., Any] | None) -> bool:
+    """Calling it twice would prove nothing: date.today gives the same until midnight."""
+    if factory is None or (getattr(factory, "__origin__", factory) in _EMPTY_FACTORIES):
+        return True
+    if isinstance(factory, type) and is_record(factory):
+        return not of(factory, None).made_up
+    # A function that names nothing outside itself, such as `lambda: ["a"]`, is a literal.
+    code = getattr(factory, "__code__", None)
+    if code is None or code.co_names or code.co_freevars or getattr(factory, "__defaults__", None):
+        return False
+    return not any(isinstance(each, type(code)) for each in code.co_consts)
