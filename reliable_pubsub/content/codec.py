@@ -8,7 +8,8 @@ import msgspec
 from ..conf import Channel
 from ..exceptions import InvalidMessage
 from ..message import Outgoing
-from . import comparison, events, plain, unreadable
+from . import events, plain, unreadable
+from .equality import comparison
 from .reading import Reader, json_reader, typed_reader
 
 read_json = json_reader(msgspec.json.Decoder().decode)

@@ -13,21 +13,25 @@ from msgspec import Raw
 
 from .core_schemas import Path
 
-# What a float may not hold. This can match inside a string too, which costs only time.
-_LONG = re.compile(rb"[0-9](?:[0-9.]{15}|[eE][-+]?[0-9]{3,}\s*[,\]}])")
+# Every body is searched, and a search for fixed text is the fastest. So all digits become 0.
+_TO_ZEROS = bytes.maketrans(b"123456789.E", b"0000000000e")
+_MANY_DIGITS = b"0" * 16
+_LARGE_EXPONENT = re.compile(rb"0e[-+]?000+\s*(?:[,\]}]|$)")
 _FRACTION = re.compile(rb"-?[0-9]+[.eE]")
 _one_level = msgspec.json.Decoder(dict[str, Raw] | list[Raw]).decode
 
 
 def may_be_long(body: bytes) -> bool:
-    return _LONG.search(body) is not None
+    """Look for a number that a float may not hold. A match inside a string costs only time."""
+    shape = body.translate(_TO_ZEROS)
+    return _MANY_DIGITS in shape or _LARGE_EXPONENT.search(shape) is not None
 
 
 def quoted(raw: Raw, wants_decimal: Callable[[Path], bool], path: Path = ()) -> Raw:
     """Take valid JSON. Every other value keeps its bytes."""
     text = bytes(raw)
     if _FRACTION.match(text):
-        return Raw(b'"%b"' % text) if wants_decimal(path) and _is_rounded(text.decode()) else raw
+        return Raw(b'"%b"' % text) if _is_rounded(text.decode()) and wants_decimal(path) else raw
     if not (text.startswith((b"{", b"[")) and may_be_long(text)):
         return raw
     try:

@@ -7,7 +7,8 @@ import msgspec
 
 from ..conf import Channel, classes
 from ..conf.values import nearest
-from . import comparison, plain, unlisted
+from . import plain, unlisted
+from .equality import comparison
 from .reading import Reader, json_reader, typed_reader
 
 _read_members = json_reader(msgspec.json.Decoder(dict[str, msgspec.Raw]).decode)

@@ -1,4 +1,4 @@
-"""How a reader fills a class's fields from the keys of a JSON object."""
+"""The fields that a class has, and how a reader fills them from the keys of a JSON object."""
 
 from collections.abc import Callable
 from decimal import Decimal
@@ -7,15 +7,37 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ..conf import classes
-from . import core_schemas, pydantic_models
-from .core_schemas import Slot
-from .plain import is_record
+from ...conf import classes
+from .. import core_schemas, pydantic_models
+from ..core_schemas import Slot
+from ..plain import field_names, is_record
 
 _EMPTY_FACTORIES = (list, dict, set, frozenset, tuple, str, bytes, bytearray, int, float, Decimal)
 
 
+class Record(NamedTuple):
+    keys: dict[str, str]  # For each attribute, what errors call it.
+    value_of: Callable[[Any, str, Any], Any]  # As getattr().
+    is_model: bool
+
+
+@lru_cache(maxsize=4096)
+def record(cls: Any) -> Record | None:
+    """Return None for a class whose instances have no fields."""
+    if classes.is_model(cls):
+        return Record({name: name for name in cls.__pydantic_fields__}, _stored_value, True)
+    if (names := field_names(cls)) is None:
+        return None
+    keys = getattr(cls, "__struct_encode_fields__", names)
+    return Record(dict(zip(names, keys, strict=True)), getattr, False)
+
+
+def _stored_value(model: Any, name: str, default: Any) -> Any:
+    return model.__dict__.get(name, default)  # getattr() would warn of a deprecated field.
+
+
 class Layout(NamedTuple):
+    record: Record
     slots: list[Slot]
     made_up: frozenset[str]  # The fields whose defaults may differ from one reading to the next.
     implied: frozenset[str]  # The keys whose values the class supplies: a tag, computed fields.
@@ -24,8 +46,10 @@ class Layout(NamedTuple):
 @lru_cache(maxsize=4096)
 def of(cls: Any, model: type | None) -> Layout:
     """`model` is the outermost pydantic model around the class. Without one, msgspec reads it."""
+    fields = record(cls)
+    assert fields is not None
     slots = None
-    if model:
+    if model := model or (cls if fields.is_model else None):
         slots = core_schemas.of(model).slots(cls, pydantic_models.reads_by_name(model))
     if slots is None:
         slots = _own_slots(cls)
@@ -34,7 +58,7 @@ def of(cls: Any, model: type | None) -> Layout:
     implied = [each.alias or name for name, each in computed.items()]
     if issubclass(cls, msgspec.Struct) and cls.__struct_config__.tag_field:
         implied.append(cls.__struct_config__.tag_field)
-    return Layout(slots, frozenset(made_up), frozenset(implied))
+    return Layout(fields, slots, frozenset(made_up), frozenset(implied))
 
 
 def _own_slots(cls: Any) -> list[Slot]:
