@@ -6,10 +6,12 @@ CONVERSION = (
     "alone, and must undo what a serializer does. Each field must be read from the key it is "
     "written under."
 )
+CONVERT = "Convert the value first, or leave it out."
 EXCLUDED = "Remove exclude=True from the field, or leave it at its default."
 MADE_UP = "Give it a value, or publish an instance."
 SECRET = (
     "Send an id by which receivers can look it up. To store the secret itself in Redis and the "
     "database, pass get_secret_value(), or give a model's field a serializer that calls it."
 )
+SUBCLASS = "Declare the class that you send, or send the declared one."
 TAG = "In a union, give each class a tag or a Literal field of its own."

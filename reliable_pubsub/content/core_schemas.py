@@ -52,12 +52,16 @@ class CoreSchema:
         self._by_ref = {node["ref"]: node for node in nodes if "ref" in node}
         self._by_class = {node["cls"]: node for node in nodes if "cls" in node and "schema" in node}
         self.has_decimals = "decimal" in types
+        self.classes = self._by_class.keys()
         self.runs_code = any(each.startswith("function") for each in types) or any(
-            node.get("post_init") or node.get("custom_init") for node in nodes
+            map(_has_hook, nodes)
         )
         has_extras = any(_config(node).get("extra_fields_behavior") == "allow" for node in nodes)
-        # Whether every value has a type that pydantic itself reads and writes.
-        self.is_fully_typed = not (self.runs_code or has_extras or types & {"any", "is-instance"})
+        has_computed = any(node.get("computed_fields") for node in nodes)
+        is_open = self.runs_code or has_extras or has_computed or types & {"any", "is-instance"}
+        is_nested = len(self.classes) > 1 or "definitions" in types
+        # Whether it holds no other class, and only types that pydantic itself reads and writes.
+        self.is_flat_and_typed = not (is_open or is_nested)
 
     def slots(self, cls: type, by_name: bool) -> list[Slot] | None:
         """Return the fields of a class inside the model, or None if it reads no such class."""
@@ -98,6 +102,12 @@ class CoreSchema:
 
 
 of = lru_cache(maxsize=4096)(CoreSchema)
+
+
+def _has_hook(node: Node) -> bool:
+    if node.get("type") == "typed-dict-field":  # No layout tells of a TypedDict's factories.
+        return "default_factory" in node["schema"]
+    return bool(node.get("post_init") or node.get("custom_init"))
 
 
 def _config(node: Node) -> Node:

@@ -68,7 +68,7 @@ class Events:
             # Even a subclass: sent under its parent's name, it would run the wrong receivers.
             raise TypeError(f"{classes.label(cls)} is not in its EVENTS")
         else:
-            body = plain.write(data)
+            body = plain.write(data, typed=True)
             if (cls := self.by_name.get(name := self.name_of(body))) is None:
                 advice = nearest(name, self.by_name)
                 raise ValueError(f"the type {name!r} is not in its EVENTS. {advice}")

@@ -21,7 +21,7 @@ from django.utils.functional import LazyObject, Promise
 
 from ..conf.classes import is_model, is_secret
 from ..runtime import private
-from . import advice, core_schemas, pydantic_models, scalars
+from . import advice, dumps, pydantic_models, scalars
 from .core_schemas import Key
 
 _SCALARS = frozenset({str, int, bool, type(None), Decimal, UUID, datetime, date})
@@ -48,33 +48,31 @@ to_json = msgspec.json.Encoder(enc_hook=_as_scalar).encode
 def write(data: Any, typed: bool = False) -> bytes:
     """Return a body. Errors name the spot. `typed` means that the data's class will read it."""
     try:
-        return to_json(_typed_content(data) if typed else content(data))
+        return to_json(content(data, typed))
     except (TypeError, ValueError) as error:
-        if not (steps := _steps_to(str(error), data)):
+        if not (steps := _steps_to(str(error), data, typed)):
             raise
         cause, _, way_out = str(error).partition(". ")
-        way_out = way_out or "Convert the value first, or leave it out."
-        raise ValueError(f"{cause} - at `{spelt(steps)}`. {way_out}") from None
+        raise ValueError(f"{cause} - at `{spelt(steps)}`. {way_out or advice.CONVERT}") from None
 
 
 def spelt(steps: Iterable[Key]) -> str:
     return "$" + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
 
 
-def _steps_to(cause: str, value: Any) -> list[Key]:
+def _steps_to(cause: str, value: Any, typed: bool) -> list[Key]:
     """Find the innermost part that fails alike, so that writing need not keep track of it."""
     value = forced(value)
-    cls: Any = type(value)
-    for key, part in parts(value):
+    computed = dict.fromkeys(getattr(type(value), "model_computed_fields", ()))
+    for key, part in (*parts(value), *computed.items()):
         try:
-            if is_model(cls):
-                to_json(_of_model(value, include={key}))
+            if is_model(type(value)):
+                to_json(_of_model(value, typed, include={key}))
             else:
-                _refuse_excluded(cls, key, part)
-                to_json(content(part))
+                to_json(content(part, typed))
         except (TypeError, ValueError) as error:
             if str(error) == cause:
-                return [key, *_steps_to(cause, part)]
+                return [key, *_steps_to(cause, part, typed)]
     return []
 
 
@@ -108,51 +106,47 @@ def is_record(kind: type) -> bool:
     return field_names(kind) is not None or is_model(kind)
 
 
-def _typed_content(value: Any) -> Any:
-    """As content(), for data that its class will read back: a model omits its computed fields."""
-    kind: Any = type(value)
-    if field_names(kind) is None and is_model(kind):
-        value = pydantic_models.dump(value, _as_scalar, round_trip=True)
-    return content(value)
-
-
-def content(value: Any) -> Any:
+def content(value: Any, typed: bool = False) -> Any:
     """Return the value itself if msgspec writes it rightly, and else a copy that it does."""
     kind: Any = type(value)
     if kind is dict or kind is list or kind is tuple:
-        return _of_container(value)
+        return _of_container(value, typed)
     if kind is float and not isfinite(value):
         raise ValueError(f"Out of range float: JSON has no {value}")
     if (names := field_names(kind)) is not None and not issubclass(kind, dict | list):
-        return _of_record(value, names)
+        return _of_record(value, names, typed)
     if issubclass(kind, Enum):
-        return value if (real := content(value.value)) is value.value else real
+        return value if (real := content(value.value, typed)) is value.value else real
     if issubclass(kind, dict | list | tuple | set | frozenset):
         inside = items(value) if issubclass(kind, dict) else list(value)
         if not inside and (len(value) or names):
             raise TypeError(f"this {kind.__name__} hides its content, and would arrive empty")
-        return _of_container(inside)
+        return _of_container(inside, typed)
     if is_model(kind):
-        return _of_model(value)
-    return value if (real := forced(value)) is value else content(real)
+        return _of_model(value, typed)
+    return value if (real := forced(value)) is value else content(real, typed)
 
 
-def _of_model(model: Any, **options: Any) -> Any:
-    dumped = pydantic_models.dump(model, _as_scalar, **options)
-    cls: Any = type(model)
-    if not core_schemas.of(cls).is_fully_typed:
-        pydantic_models.refuse_stand_ins(model, dumped)
+def _of_model(model: Any, typed: bool, **options: Any) -> Any:
+    """For a class that will read it back, a model leaves out its computed fields."""
+    dumped = pydantic_models.dump(model, _as_scalar, round_trip=typed, **options)
+    if not typed:
+        dumps.refuse_losses(model, dumped)
     return content(dumped)
 
 
-def _of_container(container: Any) -> Any:
+def _of_container(container: Any, typed: bool) -> Any:
     """Every publish runs this loop, so it copies nothing until it has to."""
     changed: dict[int, Any] | None = None
-    is_dict = type(container) is dict
+    if is_dict := type(container) is dict:
+        for key in container:
+            if type(key) is not str:
+                _refuse_keys_spelt_alike(container)
+                break
     for item in container.values() if is_dict else container:
         if (kind := type(item)) in _SCALARS or (kind is float and isfinite(item)):
             continue
-        new = _of_container(item) if kind is dict or kind is list else content(item)
+        new = _of_container(item, typed) if kind is dict or kind is list else content(item, typed)
         if new is not item:
             changed = changed or {}
             changed[id(item)] = new
@@ -163,27 +157,29 @@ def _of_container(container: Any) -> Any:
     return [changed.get(id(item), item) for item in container]
 
 
-def _of_record(record: Any, names: Sequence[str]) -> Any:
+def _refuse_keys_spelt_alike(mapping: dict[Any, Any]) -> None:
+    """JSON's keys are strings, so of 1 and "1" only the last would arrive."""
+    if len(msgspec.json.decode(to_json(dict.fromkeys(mapping)))) < len(mapping):
+        raise ValueError("two keys are the same in JSON. Give all the keys one type.")
+
+
+def _of_record(record: Any, names: Sequence[str], typed: bool) -> Any:
     """Change a copy rather than make a dict, so that a Struct keeps its tag and renamed fields."""
     cls: Any = type(record)
-    for name in pydantic_models.excluded(cls):
-        _refuse_excluded(cls, name, getattr(record, name, None))
+    # msgspec writes a pydantic dataclass, and leaves out only what is UNSET.
+    excluded = pydantic_models.excluded(cls)
     result = record
     for name in names:
         item = getattr(record, name, None)
-        if type(item) not in _SCALARS and (new := content(item)) is not item:
-            if result is record:
-                result = copy.copy(record)
-            is_struct = isinstance(record, msgspec.Struct)  # Either kind may be frozen.
-            (msgspec.structs.force_setattr if is_struct else object.__setattr__)(result, name, new)
+        if name in excluded:
+            new = msgspec.UNSET
+        elif type(item) in _SCALARS or (new := content(item, typed)) is item:
+            continue
+        if result is record:
+            result = copy.copy(record)
+        is_struct = isinstance(record, msgspec.Struct)  # Either kind may be frozen.
+        (msgspec.structs.force_setattr if is_struct else object.__setattr__)(result, name, new)
     return result
-
-
-def _refuse_excluded(cls: Any, name: Key, value: Any) -> None:
-    """msgspec writes a pydantic dataclass, and would send what that means to hold back."""
-    field = pydantic_models.excluded(cls).get(str(name))
-    if field and value != field.get_default(call_default_factory=True, validated_data={}):
-        raise ValueError(f"the value is not meant to be sent. {advice.EXCLUDED}")
 
 
 def items(mapping: Mapping[Any, Any]) -> dict[Any, Any]:

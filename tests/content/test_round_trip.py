@@ -4,7 +4,6 @@ import dataclasses
 import enum
 import itertools
 import math
-import traceback
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, NotRequired
@@ -18,65 +17,26 @@ from django.db import models
 from django.utils import timezone
 from django.utils.functional import lazystr
 from freezegun import freeze_time
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, SecretStr
 from pydantic.alias_generators import to_camel
-from typing_extensions import TypedDict  # Before Python 3.12, pydantic takes no other.
 
-from reliable_pubsub import InvalidMessage, publish
+from reliable_pubsub import publish
 from reliable_pubsub.conf import Channel
 from reliable_pubsub.content import codec
+from tests.content.kinds import (
+    BY_PYDANTIC,
+    EVERY_KIND,
+    EVERY_RECORD,
+    PASSWORD,
+    PLAIN,
+    RECORDS,
+    arrives,
+    define,
+    refused,
+    refused_on,
+    routes,
+)
 from tests.support.in_process import data_of, drain
-
-PLAIN = Channel("orders")
-RECORDS = ["dataclass", "Struct", "model", "pydantic dataclass"]
-EVERY_RECORD = pytest.mark.parametrize("kind", RECORDS)
-EVERY_KIND = pytest.mark.parametrize("kind", [*RECORDS, "TypedDict"])
-BY_PYDANTIC = pytest.mark.parametrize("kind", ["model", "pydantic dataclass"])
-PASSWORD = "hunter2"
-
-
-def define(kind, fields, factories=None, base=None):
-    """Make a class of any kind. `factories` has the default factories, by field."""
-    if kind == "TypedDict":
-        return TypedDict("Event", fields)
-    make = {"Struct": msgspec.field, "dataclass": dataclasses.field}.get(kind, Field)
-    members = {name: make(default_factory=each) for name, each in (factories or {}).items()}
-    base = base or {"Struct": msgspec.Struct, "model": BaseModel}.get(kind, object)
-    cls = type(base)("Event", (base,), members | {"__annotations__": fields})
-    decorators = {
-        "dataclass": dataclasses.dataclass,
-        "pydantic dataclass": pydantic.dataclasses.dataclass,
-    }
-    return decorators[kind](cls) if kind in decorators else cls
-
-
-def routes(cls, data):
-    """Yield each channel that can have this class, with the data as that channel takes it."""
-    yield Channel("orders", schema=cls), data
-    if not issubclass(cls, dict):
-        named = {"type": cls.__name__} | data if type(data) is dict else data
-        yield Channel("orders", events=(cls,)), named
-
-
-def arrives(cls, data, expected=None):
-    for channel, each in routes(cls, data):
-        assert codec.decoder(channel)(codec.encode(channel, each)) == (expected or data)
-
-
-def refused(cls, data, *words):
-    for channel, each in routes(cls, data):
-        refused_on(channel, each, *words)
-
-
-def refused_on(channel, data, *words):
-    with pytest.raises(InvalidMessage) as caught:
-        codec.encode(channel, data)
-    for word in words:
-        assert word in str(caught.value)
-    assert PASSWORD not in "".join(traceback.format_exception(caught.value))
-
 
 NESTINGS = pytest.mark.parametrize(
     ("annotate", "wrap", "path"),
@@ -117,6 +77,18 @@ def test_a_subclass_cannot_arrive_as_its_base(kind, annotate, wrap, path):
         cls = define(outer, {"part": annotate(base)})
         arrives(cls, cls(part=wrap(base(amount=1))))
         refused(cls, cls(part=wrap(child)), f"`{path}`", "Declare")
+
+
+@pytest.mark.parametrize("kind", ["model", "dataclass"])
+def test_a_model_cannot_drop_a_subclasss_fields_on_a_channel_without_a_class(kind):
+    base = define(kind, {"amount": int})
+    child = define(kind, {"card": str}, base=base)(amount=1, card=PASSWORD)
+    cls = define("model", {"part": base})
+    whole = define("model", {"part": type(child)})
+
+    refused_on(PLAIN, cls(part=child), "Event.card", "`$.part`", "Declare")
+    assert codec.encode(PLAIN, cls(part=base(amount=1))) == b'{"part":{"amount":1}}'
+    assert b"card" in codec.encode(PLAIN, whole(part=child))
 
 
 Cents = Annotated[Decimal, pydantic.AfterValidator(lambda amount: amount * 100)]
@@ -174,6 +146,33 @@ def test_a_secret_is_neither_sent_nor_shown(kind, annotate, wrap, path):
     refused_on(PLAIN, cls(part=wrap(inner(token=PASSWORD))), *words)
 
 
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (pydantic.SecretBytes, PASSWORD.encode()),
+        (pydantic.Secret[int], 1234),
+        (Any, [SecretStr(PASSWORD)]),
+        (set[SecretStr], {PASSWORD}),
+        (dict[SecretStr, int], {PASSWORD: 1}),
+    ],
+    ids=["bytes", "int", "any", "set", "key"],
+)
+def test_every_kind_of_secret_is_refused(annotation, value):
+    cls = define("model", {"token": annotation})
+
+    refused(cls, cls(token=value), "`$.token", "get_secret_value()")
+    refused_on(PLAIN, cls(token=value), "`$.token", "get_secret_value()")
+
+
+def test_a_computed_secret_is_refused():
+    class Login(BaseModel):
+        @pydantic.computed_field
+        def token(self) -> SecretStr:
+            return SecretStr(PASSWORD)
+
+    refused_on(PLAIN, Login(), "`$.token`", "get_secret_value()")
+
+
 def test_a_secret_is_sent_if_its_class_says_so():
     reveal = pydantic.PlainSerializer(lambda secret: secret.get_secret_value(), when_used="json")
     cls = define("model", {"token": Annotated[SecretStr, reveal]})
@@ -191,10 +190,14 @@ def test_a_value_of_the_wrong_type_is_not_shown_in_a_warning(recwarn):
 
 @BY_PYDANTIC
 def test_an_excluded_field_may_hold_only_its_default(kind):
-    cls = define(kind, {"note": Annotated[str, Field(default="", exclude=True)]})
+    required = define(kind, {"note": Annotated[str, Field(exclude=True)]})
+    cls = define(kind, {"note": Annotated[str, Field(exclude=True)]}, {"note": lambda: "default"})
 
+    refused(required, required(note=PASSWORD), "note", "exclude=True")
     refused(cls, cls(note=PASSWORD), "`$.note`", "exclude=True")
-    arrives(cls, cls(note=""))
+    arrives(cls, cls())
+    assert codec.encode(Channel("orders", schema=cls), cls()) == b"{}"
+    assert codec.encode(PLAIN, cls(note=PASSWORD)) == b"{}"
 
 
 @EVERY_KIND
@@ -254,6 +257,40 @@ def test_a_dict_cannot_have_a_key_that_nothing_reads(kind, annotate, wrap, path)
 
     refused(cls, data, f"`{path}.curency`")
     refused_on(Channel("orders", schema=cls), msgspec.Raw(msgspec.json.encode(data)), "curency")
+
+
+def test_a_typed_dict_in_a_model_cannot_make_up_a_value_either():
+    inner = define("TypedDict", {"ref": NotRequired[Annotated[UUID, Field(default_factory=uuid4)]]})
+
+    refused(define("model", {"part": inner}), {"part": {}}, "`$.part.ref`", "each attempt")
+
+
+def test_two_keys_cannot_become_one():
+    refused_on(PLAIN, {"counts": {1: 2, "1": 3}}, "`$.counts`", "one type")
+    assert codec.encode(PLAIN, {1: 2, "2": 3}) == b'{"1":2,"2":3}'
+
+
+class Line(BaseModel, extra="allow"):
+    count: int
+
+    @pydantic.computed_field
+    def double(self) -> int:
+        return self.count * 2
+
+
+@EVERY_KIND
+def test_a_computed_field_is_left_out_at_any_depth(kind):
+    cls = define(kind, {"line": Line})
+
+    arrives(cls, cls(line=Line(count=1)))
+
+
+def test_a_dict_cannot_contradict_a_computed_field():
+    class Closed(Line, extra="ignore"):
+        pass
+
+    arrives(Closed, Closed(count=1).model_dump(), Closed(count=1))
+    refused(Closed, {"count": 1, "double": 3}, "`$.double`")
 
 
 @dataclasses.dataclass
@@ -374,13 +411,13 @@ def test_nan_is_refused_in_a_subclass_of_float():
 def test_frozen_time_can_be_published(project):
     # A class that is first read under freezegun has its stand-in for datetime as the field's type.
     before = {kind: define(kind, {"at": datetime}) for kind in RECORDS}
-    with freeze_time("2030-01-02 03:04:05", ignore=["pydantic", "hypothesis", "redis"]):
+    with freeze_time("2030-01-02 03:04:05"):
         now = timezone.now()
         assert codec.encode(PLAIN, [now, now.date()]) == b'["2030-01-02T03:04:05Z","2030-01-02"]'
         for cls in [*before.values(), define("dataclass", {"at": type(now)})]:
             arrives(cls, cls(at=now))
+        publish("orders", {"at": now})
 
-    publish("orders", {"at": now})
     assert data_of(drain()) == [{"at": "2030-01-02T03:04:05Z"}]
 
 
@@ -408,72 +445,3 @@ def test_an_enum_cannot_arrive_as_another_with_the_same_value():
     cls = define("model", {"colour": Colour | Signal})
 
     refused(cls, cls(colour=Signal.RED), "`$.colour`")
-
-
-LEAVES = {
-    int: st.integers(-(2**63), 2**63),
-    float: st.floats(allow_nan=False, allow_infinity=False),
-    str: st.text(max_size=3),
-    Decimal: st.decimals(allow_nan=False, allow_infinity=False),
-    UUID: st.uuids(),
-    datetime: st.datetimes(timezones=st.none() | st.just(UTC)),
-    Colour: st.just(Colour.RED),
-}
-ANYTHING = st.recursive(
-    st.one_of(*LEAVES.values(), st.none(), st.floats(), st.binary(max_size=2)),
-    lambda inner: st.one_of(
-        st.lists(inner, max_size=2),
-        st.tuples(inner),
-        st.dictionaries(st.sampled_from(["1", 1]), inner),
-    ),
-    max_leaves=3,
-)
-
-
-@st.composite
-def typed_values(draw, kind, depth):
-    """Return a type, a value for it, and whether that value has to be accepted."""
-    shapes = ["leaf", "any", *(["list", "dict", "optional", "record", "subclass"] * bool(depth))]
-    shape = draw(st.sampled_from(shapes))
-    if shape == "leaf":
-        cls = draw(st.sampled_from(list(LEAVES)))
-        return cls, draw(LEAVES[cls]), True
-    if shape == "any":
-        return Any, draw(ANYTHING), False
-    inner, value, sound = draw(typed_values(kind, depth - 1))
-    if shape == "list":
-        return list[inner], [value], sound
-    if shape == "dict":
-        return dict[int, inner], {1: value}, sound
-    if shape == "optional":
-        return inner | None, draw(st.sampled_from([value, None])), sound
-    cls = define(kind, {"value": inner})
-    if shape == "record" or kind == "TypedDict":
-        return cls, cls(value=value), sound
-    return cls, define(kind, {"more": int}, base=cls)(value=value, more=1), False
-
-
-@EVERY_KIND
-@settings(max_examples=60, deadline=None, database=None, derandomize=True)
-@given(st.data())
-def test_what_arrives_is_equal_or_was_refused(kind, source):
-    annotation, value, sound = source.draw(typed_values(kind, depth=2))
-    cls = define(kind, {"value": annotation})
-
-    for channel, data in routes(cls, cls(value=value)):
-        try:
-            body = codec.encode(channel, data)
-        except InvalidMessage as error:
-            assert not sound
-            assert "`$.value" in str(error)
-        else:
-            arrived = codec.decoder(channel)(body)
-            if kind == "TypedDict":  # In a dict, a tuple is one way to write an array.
-                data = with_lists(data)
-            assert arrived == data
-
-
-def with_lists(value):
-    if isinstance(value, dict):
-        return {key: with_lists(part) for key, part in value.items()}
-    return [with_lists(part) for part in value] if isinstance(value, list | tuple) else value

@@ -25,7 +25,7 @@ import msgspec
 from .. import advice, plain, pydantic_models, schema
 from ..core_schemas import Key, Path
 from . import layouts
-from .differences import Difference, changed, unread_key, wrong_class
+from .differences import Difference, changed, unread_key, unreadable_by, wrong_class
 
 # Every publish to a class runs the loops below, so they settle these types without a call.
 _SCALARS = frozenset({str, int, float, bool, type(None), Decimal, UUID, datetime, date})
@@ -54,6 +54,8 @@ def check_body(
             _compare(data, arrived, True, None)
         if schema.of(cls).runs_code:
             _check_repeatable(arrived, read(body))
+    except msgspec.ValidationError as error:
+        raise unreadable_by(cls, error) from None
     except InvalidOperation:
         raise ValueError("a signalling NaN can't be compared. Send Decimal('NaN')") from None
 
@@ -157,7 +159,7 @@ def _compare_sets(given: list[Any], arrived: Any, is_input: bool, model: type | 
         if likely is not _ABSENT and _matches(item, likely, is_input, model):
             continue
         if not any(_matches(item, each, is_input, model) for each in arrived):
-            raise Difference("an item of the set would change", advice.CONVERSION)
+            raise changed(item, next(iter(arrived), None) if likely is _ABSENT else likely)
 
 
 def _json_or_empty(value: Any) -> bytes:
@@ -233,11 +235,15 @@ def _compare_input(given: Any, arrived: Any, model: type | None, type_field: str
     if len(read) < len(given):
         extras = (is_model and arrived.__pydantic_extra__) or {}
         for key in given:
-            if key in read or key == type_field or key in layout.implied:
+            if key in read or key == type_field or key == layout.tag_field:
                 continue
-            if key not in extras or key in layout.record.keys:
+            if key in layout.computed:  # As in the dict that model_dump() returns.
+                one, other = given[key], getattr(arrived, layout.computed[key])
+                _compare_at(key, one, other, type(one) is not type(other), model)
+            elif key in extras and key not in layout.record.keys:
+                _compare_at(key, given[key], extras[key], True, model)
+            else:
                 raise unread_key(cls, key, [str(slot.paths[0][0]) for slot in layout.slots])
-            _compare_at(key, given[key], extras[key], True, model)
     if made_up is not None:  # Last, since a misspelt key is the likelier cause.
         problem = "the field's default_factory could make up another value at each attempt"
         raise Difference(problem, advice.MADE_UP, made_up)

@@ -1,12 +1,15 @@
 """Says how a value would differ on arrival. No text shows a value, since it may be a secret."""
 
+import re
 from collections.abc import Iterable
+from math import isfinite
 from typing import Any
 
 from ...conf import classes
 from ...conf.values import nearest
 from .. import advice, plain
 from ..core_schemas import Key
+from . import losses
 
 
 class Difference(ValueError):
@@ -25,6 +28,8 @@ def changed(given: Any, arrived: Any) -> Difference:
         return Difference("a secret would arrive as asterisks", advice.SECRET)
     if isinstance(given, bytes | bytearray) and isinstance(arrived, bytes):
         return Difference("the bytes would arrive still encoded", advice.BYTES)
+    if isinstance(given, float) and arrived is None and not isfinite(given):
+        return Difference(f"JSON has no {given}", advice.CONVERT)
     if old is new:
         return Difference("the value would change on the way", advice.CONVERSION)
     if plain.is_record(old) and plain.is_record(new):
@@ -37,10 +42,18 @@ def changed(given: Any, arrived: Any) -> Difference:
 
 def wrong_class(given: type, declared: type) -> Difference:
     problem = f"Expected `{classes.label(declared)}`, got `{classes.label(given)}`"
-    way_out = f"Declare the class that you send, or send the declared one. {advice.TAG}"
-    return Difference(problem, way_out)
+    if declared in given.__mro__:  # issubclass() refuses a TypedDict.
+        return Difference(problem, advice.SUBCLASS)
+    return Difference(problem, f"{advice.SUBCLASS} {advice.TAG}")
 
 
 def unread_key(cls: type, key: Any, known: Iterable[str]) -> Difference:
     way_out = f"{nearest(key, known)} Correct the key, remove it, or publish an instance."
     return Difference(f"no field of {classes.label(cls)} reads this key", way_out, str(key))
+
+
+def unreadable_by(cls: type, error: Exception) -> ValueError:
+    """Add the way out to a reader's error, if the class shows why it can't read that field."""
+    words = re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", str(error))))
+    reasons = [loss.text for loss in losses.in_class(cls) if loss.field in words]
+    return ValueError(". ".join([str(error), *reasons[:1]]))

@@ -40,7 +40,8 @@ class Layout(NamedTuple):
     record: Record
     slots: list[Slot]
     made_up: frozenset[str]  # The fields whose defaults may differ from one reading to the next.
-    implied: frozenset[str]  # The keys whose values the class supplies: a tag, computed fields.
+    computed: dict[str, str]  # A model's computed fields, by their keys.
+    tag_field: str | None
 
 
 @lru_cache(maxsize=4096)
@@ -55,10 +56,9 @@ def of(cls: Any, model: type | None) -> Layout:
         slots = _own_slots(cls)
     made_up = [each.attribute for each in slots if not _is_constant(each.factory)]
     computed = getattr(cls, "model_computed_fields", {})
-    implied = [each.alias or name for name, each in computed.items()]
-    if issubclass(cls, msgspec.Struct) and cls.__struct_config__.tag_field:
-        implied.append(cls.__struct_config__.tag_field)
-    return Layout(fields, slots, frozenset(made_up), frozenset(implied))
+    by_key = {each.alias or name: name for name, each in computed.items()}
+    tag_field = cls.__struct_config__.tag_field if issubclass(cls, msgspec.Struct) else None
+    return Layout(fields, slots, frozenset(made_up), by_key, tag_field)
 
 
 def _own_slots(cls: Any) -> list[Slot]:

@@ -1,27 +1,31 @@
-"""Finds the fields of which a class alone shows that publish() will refuse their values."""
+"""Finds the fields whose values would not arrive, where a class alone shows it."""
 
 from collections.abc import Iterator
 from itertools import combinations
 from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any, NamedTuple, Union, get_args, get_origin
 
 from ...conf import classes
 from .. import advice
 
 
-def in_class(cls: type) -> Iterator[str]:
-    """Yield a sentence for each, with the way out."""
+class Loss(NamedTuple):
+    field: str
+    text: str  # Names the class and the field, and gives the way out.
+    can_receive: bool  # Whether the class is right for a service that never publishes it.
+
+
+def in_class(cls: type) -> Iterator[Loss]:
     for owner, is_read_by_pydantic in classes.pydantic_classes_in(cls).items():
-        keys = {each.attribute: each for each in classes.pydantic_fields(owner)}
         for name, field in owner.__pydantic_fields__.items():
-            where, key = f"{owner.__name__}.{name}", keys[name].written_as
             if field.exclude:
-                yield f"{where} is never sent. {advice.EXCLUDED}"
-            elif is_read_by_pydantic and key != name and key not in keys[name].read_from:
-                yield f"{where} is written as {key!r}, but not read from there. Use alias={key!r}."
-            elif not _has_own_rules(owner, name, field):
-                problems = _in_annotation(owner, field, is_read_by_pydantic)
-                yield from dict.fromkeys(f"{where} {problem}" for problem in problems)
+                problems = {f"is never sent. {advice.EXCLUDED}": True}
+            elif _has_own_rules(owner, name, field):
+                continue
+            else:
+                problems = dict(_in_annotation(owner, field, is_read_by_pydantic))
+            for problem, can_receive in problems.items():
+                yield Loss(name, f"{owner.__name__}.{name} {problem}", can_receive)
 
 
 def _has_own_rules(owner: Any, name: str, field: Any) -> bool:
@@ -29,29 +33,31 @@ def _has_own_rules(owner: Any, name: str, field: Any) -> bool:
     declared = owner.__pydantic_decorators__
     methods = [*declared.field_serializers.values(), *declared.field_validators.values()]
     return (
-        bool(declared.model_serializers)
+        bool(declared.model_serializers or declared.model_validators)
         or any({name, "*"} & set(each.info.fields) for each in methods)
         or any(map(_is_own_rule, field.metadata))
     )
 
 
 def _is_own_rule(metadata: Any) -> bool:
-    return hasattr(metadata, "func") or hasattr(metadata, "discriminator")
+    """Recognise a validator, a serializer, a discriminator, or a rule such as Base64Bytes's."""
+    hooks = ("__get_pydantic_core_schema__", "discriminator")
+    return any(getattr(metadata, each, None) is not None for each in hooks)
 
 
-def _in_annotation(owner: Any, field: Any, is_read_by_pydantic: bool) -> Iterator[str]:
+def _in_annotation(owner: Any, field: Any, is_read_by_pydantic: bool) -> Iterator[tuple[str, bool]]:
     config = classes.pydantic_config(owner)
-    encodings = {config.get(option, "utf8") for option in ("ser_json_bytes", "val_json_bytes")}
+    written, read = config.get("ser_json_bytes", "utf8"), config.get("val_json_bytes", "utf8")
     for part in _parts(field.annotation):
         if classes.is_secret(get_origin(part) or part):
-            yield f"is a secret, which is never sent by accident. {advice.SECRET}"
-        elif part is bytes and is_read_by_pydantic and len(encodings) > 1:
-            yield f"is not read in the encoding in which it is written. {advice.BYTES}"
+            yield f"is a secret, which is never sent by accident. {advice.SECRET}", True
+        elif part is bytes and is_read_by_pydantic and written != read:
+            yield f"is written as {written} but read as {read}. {advice.BYTES}", written == "utf8"
         elif get_origin(part) in (Union, UnionType) and not field.discriminator:
             for first, second in combinations(get_args(part), 2):
                 if _shape(first) is not None and _shape(first) == _shape(second):
-                    twins = f"{second.__name__} from {first.__name__}"
-                    yield f"can't tell {twins}, which has the same fields. {advice.TAG}"
+                    twins = f"{second.__name__} as a {first.__name__}"
+                    yield f"reads every {twins}, which has the same fields. {advice.TAG}", False
 
 
 def _parts(annotation: Any) -> Iterator[Any]:
@@ -61,14 +67,18 @@ def _parts(annotation: Any) -> Iterator[Any]:
             yield from _parts(each)
 
 
-def _shape(cls: Any) -> dict[str, Any] | None:
-    """Return all that tells a class's bodies from another's, if no validator has a say."""
+def _shape(cls: Any) -> Any:
+    """Return all that decides which bodies a class reads, or None if its own code has a say."""
     if not hasattr(cls, "__pydantic_fields__"):
         return None
     declared = cls.__pydantic_decorators__
-    if declared.field_validators or declared.model_validators:
+    has_hooks = getattr(cls, "__pydantic_custom_init__", None) or any(
+        getattr(cls, each, None) for each in ("__pydantic_post_init__", "__post_init__")
+    )
+    if has_hooks or declared.field_validators or declared.model_validators:
         return None
-    return {
-        each.validation_alias or name: (each.annotation, each.metadata)
+    fields = {
+        name: (each.validation_alias, each.annotation, each.metadata, each.is_required())
         for name, each in cls.__pydantic_fields__.items()
     }
+    return fields, classes.pydantic_config(cls)
