@@ -13,6 +13,7 @@ from .conf import Config, SettingsError, classes, get_config
 from .conf.environment import assuming
 from .conf.values import nearest, signature
 from .consumer import routes
+from .content.equality import losses
 from .db import outbox, processed
 
 SIGNALS = [getattr(signals, name) for name in signals.__all__]
@@ -32,6 +33,7 @@ def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
             _groups,
             _rule_fields,
             _event_ids,
+            _lost_values,
             _processed_keys,
         )
         problems = [problem for step in steps for problem in step(config)]
@@ -141,6 +143,17 @@ def _event_ids(config: Config) -> Iterator[tuple[str, str]]:
                 f"events of different types with the same {' and '.join(rule)}, the second is "
                 f"skipped as a duplicate. Write {[channel.type_field, *rule]}.",
             )
+
+
+def _lost_values(config: Config) -> Iterator[tuple[str, str]]:
+    for channel in config.channels.values():
+        for cls in [channel.schema] if channel.schema else channel.events:
+            for loss in losses.in_class(cls):
+                start = f"On channel {channel.name!r},"
+                if loss.can_receive:  # A service that never publishes the class must still start.
+                    yield "W008", f"{start} publish() may refuse a {cls.__name__}: {loss.text}"
+                else:
+                    yield "E012", f"{start} a {cls.__name__} would not arrive equal: {loss.text}"
 
 
 def _processed_keys(config: Config) -> Iterator[tuple[str, str]]:

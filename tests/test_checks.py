@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Annotated
 
 import msgspec
 import pydantic
@@ -247,3 +248,70 @@ def test_groups_must_not_list_a_group_that_nothing_serves(check):
         assert check(GROUP="main", CHANNELS={"orders": {"GROUPS": ["main.search"]}}) == []
 
     assert problem.startswith("W007") and "['main.search']" in problem
+
+
+class Twin(pydantic.BaseModel):
+    order_id: int = pydantic.Field(alias="orderId")
+
+
+class Lossy(pydantic.BaseModel, ser_json_bytes="base64"):
+    either: list[Aliased | Twin | None]
+    token: pydantic.SecretStr | None
+    note: str = pydantic.Field("", exclude=True)
+    image: bytes
+
+
+@dataclasses.dataclass
+class AroundLossy:
+    inside: list[Lossy]
+
+
+class Deliberate(pydantic.BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
+    either: Aliased | Lossy  # These differ, so only Lossy's own fields are named.
+    token: pydantic.SecretStr
+    image: bytes
+
+    @pydantic.field_serializer("token")
+    def reveal(self, token):
+        return token.get_secret_value()
+
+
+@pytest.mark.parametrize(
+    "options", [{"SCHEMA": Lossy}, {"EVENTS": [AroundLossy]}, {"SCHEMA": Deliberate}]
+)
+def test_a_field_that_would_not_arrive_is_named_with_the_way_out(check, options):
+    found = check(CHANNELS={"orders": options})
+
+    expected = [
+        ("E012", "either", "Literal"),
+        ("W008", "token", "get_secret_value()"),
+        ("W008", "note", "exclude=True"),
+        ("E012", "image", "val_json_bytes"),
+    ]
+    for text, (code, field, way_out) in zip(found, expected, strict=True):
+        assert text.startswith(code) and f"Lossy.{field} " in text and way_out in text
+
+
+class Credit(pydantic.BaseModel):
+    amount: int
+
+    def model_post_init(self, context):
+        if self.amount < 0:
+            raise ValueError("not a credit")
+
+
+class Debit(pydantic.BaseModel):
+    amount: int
+
+
+class Sound(pydantic.BaseModel, ser_json_bytes="base64"):
+    by_code: Credit | Debit
+    by_function: Annotated[
+        Annotated[Aliased, pydantic.Tag("a")] | Annotated[Twin, pydantic.Tag("b")],
+        pydantic.Discriminator(lambda value: "a"),
+    ]
+    image: pydantic.Base64Bytes
+
+
+def test_a_class_whose_own_code_decides_is_left_to_publish(check):
+    assert check(CHANNELS={"orders": {"SCHEMA": Sound}}) == []

@@ -51,7 +51,7 @@ def models_in(cls: type) -> list[Any]:
 
 def fields(cls: Any) -> list[Field]:
     if is_model(cls):
-        return pydantic_fields(cls)
+        return _pydantic_fields(cls)
     found = []
     for each in getattr(types.type_info(cls), "fields", ()):
         key, literals = each.encode_name, getattr(each.type, "values", ())
@@ -63,7 +63,7 @@ def pydantic_config(cls: Any) -> Any:
     return cls.model_config if is_model(cls) else cls.__pydantic_config__
 
 
-def pydantic_fields(cls: Any) -> list[Field]:
+def _pydantic_fields(cls: Any) -> list[Field]:
     config = pydantic_config(cls)
     by_name = config.get("validate_by_name") or config.get("populate_by_name")
     found = []
@@ -82,7 +82,7 @@ def one_way_fields(model: type) -> list[tuple[type, Field]]:
     return [
         (cls, each)
         for cls in _pydantic_classes(model, set())
-        for each in pydantic_fields(cls)
+        for each in _pydantic_fields(cls)
         if each.written_as not in each.read_from
     ]
 
