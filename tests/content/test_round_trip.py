@@ -441,6 +441,21 @@ def test_an_equal_value_of_another_type_is_accepted(kind):
     refused(cls, EQUAL | {"price": 2**53 + 1}, "`$.price`")
 
 
+@pytest.mark.parametrize("kind", ["dataclass", "Struct"])
+def test_an_instance_may_hold_the_text_that_a_django_instance_was_given(kind):
+    cls = define(kind, {"total": Decimal, "ref": UUID, "day": date})
+    expected = cls(Decimal("19.90"), UUID(int=1), date(2030, 1, 2))
+
+    for total in ("19.90", 19.9):
+        arrives(cls, cls(total, str(UUID(int=1)), "2030-01-02"), expected)
+
+
+def test_a_string_cannot_arrive_as_another_member_of_its_union():
+    cls = define("model", {"code": Decimal | str})
+
+    refused(cls, cls(code="007"), "`$.code`")
+
+
 def test_an_enum_cannot_arrive_as_another_with_the_same_value():
     cls = define("model", {"colour": Colour | Signal})
 

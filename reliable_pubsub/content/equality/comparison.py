@@ -14,7 +14,7 @@ Two arguments go down with each pair of values. `is_input` says that the given v
 
 from collections import deque
 from collections.abc import Callable, Mapping
-from datetime import date, datetime
+from datetime import date, datetime, time
 from decimal import Decimal, InvalidOperation
 from enum import Enum
 from typing import Any
@@ -94,7 +94,9 @@ def _compare(given: Any, arrived: Any, is_input: bool, model: type | None) -> No
             raise changed(given, arrived)
         compare = _compare_sets if isinstance(arrived, set | frozenset) else _compare_arrays
         compare(list(given), arrived, is_input, model)
-    elif not (_is_equal(given, arrived) or (is_input and _is_spelling(given, arrived))):
+    elif _is_equal(given, arrived) or (is_input and _is_spelling(given, arrived)):
+        pass
+    elif model or not _is_text_of(given, arrived):  # A model's union may mean a string as such.
         raise changed(given, arrived)
 
 
@@ -273,6 +275,16 @@ def _is_equal(given: Any, arrived: Any) -> bool:
         is_aware = given.utcoffset() is not None and arrived.utcoffset() is not None
         return is_aware and not given - arrived
     return bool(given != given and arrived != arrived)  # NaN arrives as NaN.
+
+
+def _is_text_of(given: Any, arrived: Any) -> bool:
+    """A Django instance keeps the "19.90" or 19.9 that it was given, until it is loaded again."""
+    if not (isinstance(given, str | float) and isinstance(arrived, Decimal | UUID | date | time)):
+        return False
+    try:
+        return bool(msgspec.json.decode(plain.to_json(given), type=type(arrived)) == arrived)
+    except msgspec.ValidationError:
+        return False
 
 
 def _is_spelling(given: Any, arrived: Any) -> bool:
