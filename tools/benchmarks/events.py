@@ -31,6 +31,7 @@ class Paid:
     customer: Customer
     lines: list[Line]
     coupon: str | None
+    type: str = "Paid"  # The workload has this key under SCHEMA too, where a field must read it.
 
 
 class Tenant:
