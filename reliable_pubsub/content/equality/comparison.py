@@ -29,6 +29,7 @@ from .differences import Difference, changed, unread_key, unreadable_by, wrong_c
 
 # Every publish to a class runs the loops below, so they settle these types without a call.
 _SCALARS = frozenset({str, int, float, bool, type(None), Decimal, UUID, datetime, date})
+_KEPT_TYPES = (Decimal, UUID, datetime, date)
 _ARRAYS = (list, tuple, set, frozenset, deque)
 _ABSENT = object()
 _read_json = msgspec.json.Decoder(float_hook=float).decode
@@ -46,6 +47,8 @@ def check_body(
         if given is not dict and layouts.record(given) and _origin(given) is not _origin(cls):
             raise wrong_class(given, cls)
         arrived = read(body)
+        if given is dict and _has_just_these_values(arrived, data, type_field):
+            return
         if given is msgspec.Raw:
             data = _read_json(body)
         if type_field:
@@ -58,6 +61,17 @@ def check_body(
         raise unreadable_by(cls, error) from None
     except InvalidOperation:
         raise ValueError("a signalling NaN can't be compared. Send Decimal('NaN')") from None
+
+
+def _has_just_these_values(arrived: Any, data: dict[Any, Any], type_field: str) -> bool:
+    """Settle the usual dict in C: it gives every field, and no value needs converting."""
+    try:
+        values = msgspec.to_builtins(arrived, builtin_types=_KEPT_TYPES)
+    except TypeError:
+        return False  # It is a pydantic model, or holds one.
+    if type_field:
+        values[type_field] = data.get(type_field)
+    return bool(values == data)
 
 
 def _check_repeatable(first: Any, second: Any) -> None:
