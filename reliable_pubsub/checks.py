@@ -6,6 +6,7 @@ from typing import Any
 
 from django.conf import settings
 from django.core import checks
+from django.db import connections
 
 from . import signals
 from .broker import location
@@ -13,9 +14,10 @@ from .conf import Config, SettingsError, classes, get_config
 from .conf.environment import assuming
 from .conf.values import nearest, signature
 from .consumer import routes
-from .db import outbox, processed
+from .db.tables import aliases_in_use, is_dummy
 
 SIGNALS = [getattr(signals, name) for name in signals.__all__]
+VENDORS = ("postgresql", "mysql", "sqlite")
 # By its name, such a field differs for every message, whatever the type.
 UNIQUE_FIELD = re.compile(r"(?i)(event|message|msg)[_-]?(uu)?id")
 
@@ -65,15 +67,21 @@ def _database(config: Config) -> Iterator[tuple[str, str]]:
         advice = nearest(config.database, settings.DATABASES)
         yield "E007", f"RELIABLE_PUBSUB['DATABASE'] {config.database!r} is unknown. {advice}"
         return
-    channels = config.channels.values()
-    tables = [processed.table for each in channels if each.db_log]
-    tables += [outbox.table for each in channels if each.outbox]
-    for alias in sorted({table.alias for table in tables}):
+    for alias in sorted(aliases_in_use() & set(connections)):
         if not settings.DATABASES.get(alias, {}).get("AUTOCOMMIT", True):
             yield (
                 "E008",
                 f"DATABASES[{alias!r}] has AUTOCOMMIT off, so nothing would commit the work of "
                 "DB_LOG or OUTBOX. Point RELIABLE_PUBSUB['DATABASE'] at an alias that has it on.",
+            )
+        if (vendor := connections[alias].vendor) not in VENDORS and not is_dummy(
+            connections[alias]
+        ):
+            yield (
+                "E011",
+                f"DATABASES[{alias!r}] is a {vendor!r} database, but OUTBOX and DB_LOG work only "
+                "on PostgreSQL, MySQL, MariaDB and SQLite. Turn both off for every channel, or "
+                "point RELIABLE_PUBSUB['DATABASE'] at one of those.",
             )
 
 

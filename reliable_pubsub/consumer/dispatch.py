@@ -167,6 +167,8 @@ class Dispatcher:
                 attempt.errors += (Error(receiver, error),)
                 if unlogged:
                     raise _Undo
+                if attempt.is_atomic and policy.is_conflict(error):
+                    return  # The others would fail too, in what is left of the transaction.
                 continue
             if not unlogged:
                 attempt.succeeded += (receiver.name,)

@@ -63,7 +63,9 @@ class Judge:
             return failure
         delivery, message = attempt.deliveries[0], attempt.messages[0]
         progress = attempt.progress(delivery)
-        for receiver, exception in attempt.errors:
+        if not (errors := [e for e in attempt.errors if not policy.is_conflict(e.exception)]):
+            return policy.retry_conflict(self._route, delivery, attempt.errors[0], progress)
+        for receiver, exception in errors:
             if isinstance(exception, OUTAGES):
                 self.outage.failed(exception)
                 # With no receiver or middleware to blame, the whole channel has to wait.
@@ -78,7 +80,7 @@ class Judge:
                 error = brief(describe(exception), 300)
                 self.breaker.failed(receiver.name, delivery, error, monotonic())
         down = [name for name in progress.unfinished if self.is_down(name)]
-        return policy.judge(self._route, delivery, message, attempt.errors, progress, down=down)
+        return policy.judge(self._route, delivery, message, errors, progress, down=down)
 
     def _of_left_out(self, attempt: Attempt, deployed: Collection[str]) -> Failure:
         delivery, own = attempt.deliveries[0], {each.name for each in self._route.receivers()}

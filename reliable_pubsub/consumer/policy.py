@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ..conf import Channel
 from ..content.records import Delivery, Failure, Report
+from ..db import isolation
 from ..exceptions import Pause, Reject, Retry
 from ..message import Message
 from ..runtime.backoff import backoff
@@ -19,6 +20,8 @@ MAX_TRACEBACK = 16_000
 LONGEST_POSTPONEMENT = 30
 FATAL_TRIES = 4  # For a message that kills or hangs the process, which holds up all the others.
 SHORTEST_PAUSE = 0.1  # Or `Retry-After: 0` would make a busy loop.
+FIRST_CONFLICT_WAIT = 0.01
+LASTING_CONFLICT = 8  # From so many in a row, each is logged as a warning.
 PEER_WAIT = 1.0  # For a consumer that has the receiver which this one lacks.
 
 
@@ -71,6 +74,11 @@ def suggests_outage(exception: BaseException) -> bool:
     """Tell whether a receiver failed without saying what should become of the message."""
     chose_delay = isinstance(exception, Retry) and exception.after is not None
     return not (chose_delay or isinstance(exception, (Pause, *FINAL)))
+
+
+def is_conflict(exception: BaseException) -> bool:
+    """Tell whether the database ended a transaction in favour of another, and asks for a rerun."""
+    return suggests_outage(exception) and isolation.is_conflict(exception)
 
 
 def judge(
@@ -159,6 +167,29 @@ def step_aside(delivery: Delivery, reason: str, progress: Progress) -> Failure:
     delay = backoff(times, 1, LONGEST_POSTPONEMENT)
     report = progress.report(reason, postponed=times)
     return Failure(delivery.attempts, delay, report, rests_lane=times == 1)
+
+
+def retry_conflict(route: Route, delivery: Delivery, error: Error, progress: Progress) -> Failure:
+    """It costs no attempt. The wait grows, and is random so that rivals don't meet again."""
+    times = min(delivery.report.postponed + 1, 13)  # By then the delay is at its longest.
+    delay = backoff(times, FIRST_CONFLICT_WAIT, LONGEST_POSTPONEMENT) * random.uniform(0.5, 1)
+    name, text = route.channel.name, brief(describe(error.exception))
+    is_lasting = times >= LASTING_CONFLICT
+    logger.log(
+        logging.WARNING if is_lasting else logging.DEBUG,
+        "Message %r on %s met %s; it runs again in %.3g s, and spends no attempt. %s",
+        *(
+            delivery.id,
+            name,
+            "many conflicts in a row" if is_lasting else "a conflict",
+            delay,
+            text,
+        ),
+        exc_info=error.exception if is_lasting else None,
+        extra=about(name, delivery.id, delivery.attempts + 1, route.group),
+    )
+    report = progress.report(text, error.receiver.name if error.receiver else "", postponed=times)
+    return Failure(delivery.attempts, delay, report)
 
 
 def _pause(delivery: Delivery, error: Error, after: float, progress: Progress) -> Failure:

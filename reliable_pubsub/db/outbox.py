@@ -19,15 +19,15 @@ from ..content.records import Details, Entry
 from ..content.timing import Cancellation, Delayed, Timed
 from ..exceptions import InvalidMessage
 from ..runtime import private
-from .sqlite import between_readers, is_easily_locked_out
-from .tables import MOST_PARAMETERS, Table, statement_limit
+from .isolation import read_committed
+from .tables import MOST_PARAMETERS, aliases_in_use, outbox_table, statement_limit
 
 ROW_BYTES = 2048  # At most, besides the body and the extras.
 SMALL_BODY = 4096  # Read along with its row, in case it has to be sent.
 _COLUMNS = ("channel", "message_id", "body", "created_at", "generated", "extras", "size")
 _TIMED_COLUMNS = ("stage", "due", *_COLUMNS)
 
-table = Table("OutboxMessage")
+table = outbox_table
 
 
 class Stage(enum.IntEnum):
@@ -87,8 +87,12 @@ def any_transaction() -> bool:
 
 
 def _is_in_transaction(connection: Any) -> Any:
-    return connection and (
+    is_open = connection and (
         connection.in_atomic_block or (connection.connection and not connection.autocommit)
+    )
+    # With AUTOCOMMIT off, one is open at all times, and Django never tells of its commit.
+    return is_open and (
+        connection.settings_dict["AUTOCOMMIT"] or connection.alias in aliases_in_use()
     )
 
 
@@ -206,7 +210,7 @@ def _read(channel: str, stage: Stage, most: int, after: int, direction: str) -> 
 def some_new(channel: str, most: int, after: int) -> list[Entry | None]:
     """Return NEW rows in any order and without bodies, as cheaply as can be."""
     connection = connections[table.alias]
-    with connection.cursor() as cursor:
+    with read_committed(connection), connection.cursor() as cursor:
         cursor.execute(
             f"SELECT message_id, extras FROM {table.quoted(connection)} WHERE channel = %s "
             f"AND stage = {Stage.NEW:d} AND id > {after:d} LIMIT {most:d}",
@@ -254,11 +258,17 @@ def _by_index(name: str, ruled_out: str) -> Iterator[tuple[Any, str]]:
     """Yield a cursor, and what to select from. PostgreSQL takes no hint, but can shun a step."""
     connection = connections[table.alias]
     hint = f" FORCE INDEX ({name})" if connection.vendor == "mysql" else ""
-    with connection.cursor() as cursor:
+    with read_committed(connection), connection.cursor() as cursor:
         if ruled_out and connection.vendor == "postgresql":
+            setting, is_nested = f"enable_{ruled_out}", not connection.get_autocommit()
             with transaction.atomic(connection.alias, savepoint=False):
-                cursor.execute(f"SET LOCAL enable_{ruled_out} = off")
+                cursor.execute(
+                    "SELECT current_setting(%s), set_config(%s, 'off', true)", [setting, setting]
+                )
+                before = cursor.fetchone()[0]
                 yield cursor, table.quoted(connection)
+                if is_nested:  # It would last to the end of the outer transaction.
+                    cursor.execute("SELECT set_config(%s, %s, true)", [setting, before])
         else:
             yield cursor, table.quoted(connection) + hint
 
@@ -286,8 +296,11 @@ def _extras(text: str) -> tuple[Details | None, _Timing | None]:
 def large_bodies(rows: Sequence[Row]) -> dict[int, bytes]:
     """Return the bodies that oldest() left out. A row that has gone meanwhile has none."""
     pks = [row.pk for row in rows if row.size > SMALL_BODY]
-    found = table.rows.filter(pk__in=pks).values_list("pk", "body") if pks else ()
-    return {pk: bytes(body) for pk, body in found}
+    if not pks:
+        return {}
+    with read_committed(connections[table.alias]):
+        found = table.rows.filter(pk__in=pks).values_list("pk", "body")
+        return {pk: bytes(body) for pk, body in found}
 
 
 def move(rows: Sequence[Row], stage: Stage) -> None:
@@ -306,28 +319,22 @@ def keep_until(rows: Sequence[Row], due: int) -> None:
 
 def _update(pks: Sequence[int], assignments: str) -> None:
     if pks:
-        with between_readers(connections[table.alias]):
-            table.update(assignments, table.having(pks))
+        table.update(assignments, table.having(pks))
 
 
 def move_all_to_lost(channel: str) -> int:
     """In one statement, so that no relay can find newer rows to send before older ones."""
-    with between_readers(connections[table.alias]):
-        sent = f"channel = %s AND stage > {Stage.NEW:d}"
-        return table.update(f"stage = {Stage.LOST:d}", sent, [channel])
+    sent = f"channel = %s AND stage > {Stage.NEW:d}"
+    return table.update(f"stage = {Stage.LOST:d}", sent, [channel])
 
 
 def delete(rows: Sequence[Row | Namesake]) -> None:
-    with between_readers(connections[table.alias]):
-        table.delete([row.pk for row in rows])
-
-
-def writes_may_disturb() -> bool:
-    return is_easily_locked_out(connections[table.alias])
+    table.delete([row.pk for row in rows])
 
 
 def count(channel: str, stage: Stage, after: int = 0) -> int:
-    return int(table.rows.filter(channel=channel, stage=stage, pk__gt=after).count())
+    with read_committed(connections[table.alias]):
+        return int(table.rows.filter(channel=channel, stage=stage, pk__gt=after).count())
 
 
 def channels_with_rows() -> list[str]:
@@ -335,8 +342,9 @@ def channels_with_rows() -> list[str]:
     if not table.exists():
         return []
     channels = table.rows.order_by("channel").values_list("channel", flat=True)
-    names, name = [], channels.first()
-    while name is not None:
-        names.append(name)
-        name = channels.filter(channel__gt=name).first()
+    with read_committed(connections[table.alias]):
+        names, name = [], channels.first()
+        while name is not None:
+            names.append(name)
+            name = channels.filter(channel__gt=name).first()
     return names

@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from datetime import datetime
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from django.db import DataError, Error, IntegrityError, connections, transaction
@@ -19,14 +19,14 @@ from ..content.records import Delivery
 from ..message import Message
 from ..runtime import forks, private
 from ..telemetry.log import about, logger
-from . import payload
+from . import isolation, payload, sqlite
 from .boundary import IN_GOOD_TRANSACTION
-from .tables import MOST_PARAMETERS, Table, statement_limit, storable
+from .tables import MOST_PARAMETERS, log_table, statement_limit, storable
 
 BATCH = MOST_PARAMETERS
 TRIES = 5
 
-table = Table("ProcessedMessage")
+table = log_table
 
 # Follows receivers onto the event loop, where their transaction can't be seen. It is a list so
 # that a task which outlives the transaction sees it end.
@@ -67,6 +67,15 @@ class _Row(msgspec.Struct):
     latest: bool = True
 
 
+class _Logged(NamedTuple):
+    """A committed row that has the id of one of ours."""
+
+    pk: int
+    digest: str
+    is_latest: bool
+    is_same: bool  # It is of the same message, and not of another use of the id.
+
+
 class _Again(Exception):
     """Our own insert was refused. A receiver's IntegrityError is something else."""
 
@@ -87,6 +96,8 @@ def run_once(
     alias, started = table.alias, False
     connection = connections[alias]
     outermost = not connection.in_atomic_block  # It is, except in tests or under middleware.
+    is_postgres = connection.vendor == "postgresql"
+    takes_turns = outermost and connection.vendor == "sqlite"
     rows, repeats = _rows(channel, group, pairs, connection), list[Message]()
     messages = {row.digest: message for row, (_, message) in zip(rows, pairs, strict=True)}
     try:
@@ -96,13 +107,15 @@ def run_once(
             if not payload.fits(row.payload, connection):
                 _drop_payload(row, "it exceeds max_allowed_packet")
         for tried in range(TRIES):
-            with suppress(_Again), transaction.atomic(alias):
-                if logged := _insert(rows, connection, window, displace=tried > 0):
-                    transaction.set_rollback(True, alias)
-                    repeats += map(messages.pop, logged)
-                    if not (rows := [row for row in rows if row.digest in messages]):
-                        return repeats
-                    continue
+            # Most ids are new, and the insert can say so where a read in a transaction is harmless.
+            presumes_new = not tried and is_postgres and not isolation.is_strict(connection)
+            logged = [] if presumes_new else _look_up(rows, connection, window)
+            repeats += map(messages.pop, dict.fromkeys(e.digest for e in logged if e.is_same))
+            if not (rows := [row for row in rows if row.digest in messages]):
+                return repeats
+            turn = sqlite.turns.take(connection) if takes_turns else nullcontext()
+            with suppress(_Again), turn, transaction.atomic(alias):
+                _insert(rows, connection, logged, presumes_new)
                 started = True
                 work(list(messages.values()))
                 _check_intact(rows[0], connection)
@@ -110,7 +123,7 @@ def run_once(
                     _guard_callbacks(connection, messages[rows[0].digest])
                 return repeats
     except Error as error:
-        if started or not outermost:
+        if started or not outermost or isolation.is_conflict(error):
             raise
         connection.close()  # After a failover, it may lead to a server that is read-only.
         raise LogUnavailable(f"the log can't be written: {error}") from error
@@ -135,18 +148,45 @@ def _rows(
     ]
 
 
-def _insert(rows: list[_Row], connection: Any, window: int, displace: bool) -> list[str]:
+def _look_up(rows: list[_Row], connection: Any, window: int) -> list[_Logged]:
+    """
+    Return the committed rows of these ids. This comes before the transaction, and locks nothing.
+
+    Under SERIALIZABLE, a read within it would conflict with the inserts of neighbouring ids.
+    """
+    found: list[_Logged] = []
+    # The outbox may send a message again at any time, but always with its first `published_at`.
+    same = "digest = %s AND (ABS(admitted_at - %s) < %s OR published_at = %s)"
+    # This runs for each message, and building a QuerySet would take most of the time.
+    with isolation.read_committed(connection), connection.cursor() as cursor:
+        for some in _portions(rows, BATCH // 5):
+            values = [v for r in some for v in (r.digest, r.admitted_at, window, r.published_at)]
+            is_same, digests = " OR ".join([same] * len(some)), ", ".join(["%s"] * len(some))
+            cursor.execute(
+                f"SELECT id, digest, latest, {is_same} FROM {table.quoted(connection)} "
+                f"WHERE digest IN ({digests})",
+                values + [row.digest for row in some],
+            )
+            found += [_Logged(*each) for each in cursor.fetchall()]
+    return found
+
+
+def _insert(rows: list[_Row], connection: Any, logged: list[_Logged], presumes_new: bool) -> None:
     """
     Write each row as its id's latest, which makes all other writers of that id wait for us.
 
-    So the id's other rows are committed and stand still, whichever of them have been pruned.
-    Return the digests for which one of those is of the same message.
+    Only rows in `logged` give way. So if an id has been written since, our insert is refused.
     """
-    for some in _portions(rows, BATCH) if displace else ():
-        table.rows.filter(digest__in=[row.digest for row in some], latest=True).update(latest=None)
+    # In one order everywhere, so that two batches with ids in common can't deadlock.
+    rows = sorted(rows, key=attrgetter("digest"))
+    latest = {each.digest: each.pk for each in logged if each.is_latest}
     try:
-        # In one order everywhere, so that two batches with ids in common can't deadlock.
-        has_others = _write(sorted(rows, key=attrgetter("digest")), connection)
+        if successors := [row for row in rows if row.digest in latest]:
+            _displace(successors, [latest[row.digest] for row in successors], connection)
+        if not presumes_new:
+            _write(rows, connection)
+        elif _write_counting_others(rows, connection):
+            raise _Again
     except IntegrityError as error:
         raise _Again from error
     except DataError as error:
@@ -156,32 +196,40 @@ def _insert(rows: list[_Row], connection: Any, window: int, displace: bool) -> l
             raise ValueError(f"the log can't hold a payload of this batch: {error}") from error
         _drop_payload(rows[0], error)
         raise _Again from error
-    # The outbox may send a message again at any time, but always with its first `published_at`.
-    same = "digest = %s AND (ABS(admitted_at - %s) < %s OR published_at = %s)"
-    found = []
-    for some in _portions(rows, BATCH // 4) if has_others else ():
-        values = [v for r in some for v in (r.digest, r.admitted_at, window, r.published_at)]
-        either = " OR ".join([same] * len(some))
-        found += _digests(connection, f"latest IS NULL AND ({either})", values)
-    return list(dict.fromkeys(found))
 
 
-def _write(rows: list[_Row], connection: Any) -> bool:
-    """Tell whether their ids may have other rows. Most have none, and PostgreSQL can say so."""
-    name, columns, tail = table.quoted(connection), _Row.__struct_fields__, ""
-    if connection.vendor == "postgresql":
-        # It counts, since with a LIMIT it would scan a table that has no statistics yet.
-        tail = (
-            f" RETURNING (SELECT count(*) FROM {name} AS other WHERE other.digest = {name}.digest)"
-        )
-        if len(rows) > 1:  # The driver takes longer over many values than the server does.
-            names = ", ".join(map(connection.ops.quote_name, columns))
-            source = f"SELECT {names} FROM json_populate_recordset(NULL::{name}, %s::json)"
-            insert = f"INSERT INTO {name} ({names}) {source}{tail} AS others"
-            with connection.cursor() as cursor:
-                query = f"WITH new AS ({insert}) SELECT sum(others) FROM new"
-                cursor.execute(query, [msgspec.json.encode(rows).decode()])
-                return bool(cursor.fetchone()[0])
+def _displace(successors: list[_Row], pks: list[int], connection: Any) -> None:
+    """Take `latest` from the rows with these keys."""
+    if connection.vendor != "postgresql":
+        table.update("latest = NULL", table.having(pks))
+        return
+    # An UPDATE would read an index, and a refused insert finds its row without a read. If the row
+    # has gone, this one goes in, and the real insert is then refused.
+    chosen = f"{table.quoted(connection)}.{table.having(pks)}"
+    tail = f" ON CONFLICT (digest, latest) DO UPDATE SET latest = NULL WHERE {chosen} RETURNING id"
+    _write([msgspec.structs.replace(row, payload=None) for row in successors], connection, tail)
+
+
+def _write_counting_others(rows: list[_Row], postgres: Any) -> int:
+    """Return how many other rows their ids have."""
+    name = table.quoted(postgres)
+    # It counts, since with a LIMIT it would scan a table that has no statistics yet.
+    others = f"SELECT count(*) FROM {name} AS other WHERE other.digest = {name}.digest"
+    return _write(rows, postgres, f" RETURNING ({others})")
+
+
+def _write(rows: list[_Row], connection: Any, tail: str = "") -> int:
+    """A `tail` is for PostgreSQL, and returns a number for each row. Return the sum of those."""
+    name, columns = table.quoted(connection), _Row.__struct_fields__
+    # The driver takes longer over many values than the server does.
+    if connection.vendor == "postgresql" and len(rows) > 1:
+        names = ", ".join(map(connection.ops.quote_name, columns))
+        source = f"SELECT {names} FROM json_populate_recordset(NULL::{name}, %s::json)"
+        insert = f"INSERT INTO {name} ({names}) {source}{tail or ' RETURNING 0'} AS number"
+        with connection.cursor() as cursor:
+            query = f"WITH new AS ({insert}) SELECT sum(number) FROM new"
+            cursor.execute(query, [msgspec.json.encode(rows).decode()])
+            return int(cursor.fetchone()[0] or 0)
     most, found = BATCH // len(columns), None
     if any(row.payload is not None for row in rows):
         prepare = partial(
@@ -191,7 +239,7 @@ def _write(rows: list[_Row], connection: Any) -> bool:
         most = 1 if statement_limit(connection) else most
     for some in _portions(rows, most):
         found = table.insert(connection, columns, list(map(msgspec.structs.astuple, some)), tail)
-    return found != (0,)
+    return found[0] if found else 0
 
 
 def _portions(rows: list[_Row], most: int) -> list[list[_Row]]:
@@ -204,22 +252,24 @@ def _drop_payload(row: _Row, reason: object) -> None:
     logger.warning("Logging %r without its payload: %s", row.message_id, reason, extra=fields)
 
 
-def _digests(connection: Any, condition: str, values: Sequence[Any]) -> list[str]:
-    # This runs for each message, and building a QuerySet would take most of the time.
+def _is_written(row: _Row, connection: Any) -> bool:
+    """It names the whole unique key. For less, MySQL might lock the gaps beside the row."""
+    ours = "digest = %s AND latest = %s AND admitted_at = %s"
     with connection.cursor() as cursor:
-        cursor.execute(f"SELECT digest FROM {table.quoted(connection)} WHERE {condition}", values)
-        return [digest for (digest,) in cursor.fetchall()]
+        query = f"SELECT 1 FROM {table.quoted(connection)} WHERE {ours}"
+        cursor.execute(query, [row.digest, True, row.admitted_at])
+        return bool(cursor.fetchall())
 
 
 def _check_intact(row: _Row, connection: Any) -> None:
     """A database error that a receiver swallowed can undo the transaction without a word."""
-    cause, ours = None, "digest = %s AND latest IS NOT NULL AND admitted_at = %s"
+    cause = None
     try:
         connection.validate_no_broken_transaction()
         if connection.vendor == "postgresql":  # Its driver knows, which saves a round trip.
             if connection.connection.info.transaction_status == IN_GOOD_TRANSACTION:
                 return
-        elif _digests(connection, ours, [row.digest, row.admitted_at]):
+        elif _is_written(row, connection):
             return
     except Error as error:
         cause = error
@@ -259,6 +309,10 @@ def processed_before(cutoff: datetime) -> Iterator[list[Any]]:
     rows = table.rows.filter(processed_at__lt=cutoff).order_by("pk")
     rows = rows.values_list("pk", "channel", "group", "message_id", "admitted_at", named=True)
     after = 0
-    while batch := list(rows.filter(pk__gt=after)[:BATCH]):
+    while True:
+        with isolation.read_committed(connections[table.alias]):
+            batch = list(rows.filter(pk__gt=after)[:BATCH])
+        if not batch:
+            return
         yield batch
         after = batch[-1].pk

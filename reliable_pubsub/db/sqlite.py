@@ -1,45 +1,63 @@
-"""
-Lets a sweep write to SQLite without failing the project's own transactions.
+"""Shares SQLite's one write lock between a consumer and the project's own transactions."""
 
-By default a transaction takes the write lock only at its first write. If it has read before, and
-another writer is waiting for it to end, it fails at once with "database is locked".
-"""
-
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from django.db import OperationalError, transaction
+from django.db import OperationalError
+from django.db.backends.signals import connection_created
+from django.dispatch import receiver
 
 from ..runtime import private
+from .tables import aliases_in_use
+
+LONGEST_TURN = 1.0
+GAP = 0.12  # A writer that waits for the lock tries again at least every 0.1 s.
+DEFAULT_TIMEOUT = 5.0  # That of Python's sqlite3.
 
 
-def is_easily_locked_out(connection: Any) -> bool:
-    mode = connection.settings_dict["OPTIONS"].get("transaction_mode") or "DEFERRED"
-    return bool(connection.vendor == "sqlite" and mode.upper() == "DEFERRED")
+@receiver(connection_created)
+def _wait_for_the_write_lock(connection: Any, **kwargs: Any) -> None:
+    """
+    Make IMMEDIATE the default `transaction_mode` of a database that we write to.
+
+    Otherwise a transaction that has read can't wait for another writer, or follow one in WAL mode:
+    its first write fails at once with "database is locked". No care on the writer's side helps.
+    """
+    if connection.vendor == "sqlite" and not connection.is_in_memory_db():
+        # Settings and routers that raise do so again where they are needed. Connecting must work.
+        with suppress(Exception):
+            if connection.alias in aliases_in_use():
+                private.default_to_immediate(connection)
 
 
-@contextmanager
-def between_readers(connection: Any) -> Iterator[None]:
-    """Wait for a moment with no reader, without a lock. Other databases need no such care."""
-    with ExitStack() as stack:
-        if is_easily_locked_out(connection):
-            cursor = stack.enter_context(connection.cursor())
-            [(timeout,)] = cursor.execute("PRAGMA busy_timeout").fetchall()
-            cursor.execute("PRAGMA busy_timeout = 0")
-            stack.callback(cursor.execute, f"PRAGMA busy_timeout = {timeout:d}")
-            _begin(connection, stack, time.monotonic() + timeout / 1000)
-        yield
+class Turns:
+    """
+    Leaves gaps between a process's logged transactions.
 
+    SQLite keeps no queue of writers, so one that begins again at once shuts out all the others.
+    """
 
-def _begin(connection: Any, stack: ExitStack, deadline: float) -> None:
-    while True:
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._began_at = self._ended_at = 0.0
+
+    @contextmanager
+    def take(self, connection: Any) -> Iterator[None]:
+        timeout = connection.settings_dict["OPTIONS"].get("timeout", DEFAULT_TIMEOUT)
+        if not self._lock.acquire(timeout=timeout):
+            raise OperationalError("database is locked")
         try:
-            with private.beginning_exclusively(connection):
-                stack.enter_context(transaction.atomic(connection.alias))
-            return
-        except OperationalError:
-            if time.monotonic() > deadline:
-                raise
-        time.sleep(0.02)
+            if self._ended_at - self._began_at > LONGEST_TURN:
+                time.sleep(max(self._ended_at + GAP - time.monotonic(), 0))
+            if (now := time.monotonic()) >= self._ended_at + GAP:
+                self._began_at = now
+            yield
+        finally:
+            self._ended_at = time.monotonic()
+            self._lock.release()
+
+
+turns = Turns()

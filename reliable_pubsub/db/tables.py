@@ -13,6 +13,7 @@ from django.dispatch import receiver
 from django.utils import timezone
 
 from ..conf import get_config
+from .isolation import read_committed
 
 MOST_PARAMETERS = 900  # In one statement. Below SQLite's limit.
 
@@ -98,7 +99,7 @@ class Table:
         if connection.vendor == "postgresql":
             chosen = f"SELECT id FROM {self.quoted(connection)} WHERE {condition}"
             condition = f"id = ANY(ARRAY({chosen} ORDER BY id FOR UPDATE))"
-        with connection.cursor() as cursor:
+        with read_committed(connection), connection.cursor() as cursor:
             cursor.execute(f"{start} WHERE {condition}", values)
             return int(cursor.rowcount)
 
@@ -110,7 +111,7 @@ class Table:
         return key in _found
 
     def _is_visible(self, connection: Any) -> bool:
-        if connection.settings_dict["ENGINE"] == "django.db.backends.dummy":
+        if is_dummy(connection):
             return False
         if connection.vendor != "postgresql":
             return self.model._meta.db_table in connection.introspection.table_names()
@@ -120,9 +121,25 @@ class Table:
             return bool(cursor.fetchone()[0])
 
 
+outbox_table, log_table = Table("OutboxMessage"), Table("ProcessedMessage")
+
+
+def aliases_in_use() -> set[str]:
+    """Return the databases to which some channel's OUTBOX or DB_LOG writes."""
+    channels = get_config().channels.values()
+    tables = {log_table for each in channels if each.db_log}
+    tables |= {outbox_table for each in channels if each.outbox}
+    return {each.alias for each in tables}
+
+
 @receiver(post_migrate)
 def _forget(**kwargs: Any) -> None:
     _found.clear()
+
+
+def is_dummy(connection: Any) -> bool:
+    """Tell whether it stands in for the database of a project that has none."""
+    return bool(connection.settings_dict["ENGINE"] == "django.db.backends.dummy")
 
 
 def statement_limit(connection: Any) -> int | None:

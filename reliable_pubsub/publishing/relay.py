@@ -94,8 +94,7 @@ class Relay:
         if self.is_behind or self.uncalled or Progress.MISSING in stages:
             return True
         finished = self.unswept or Progress.FINISHED in stages
-        due = age > (IDLE_AFTER if finished else FULL_SWEEP_INTERVAL)
-        return due and not outbox.writes_may_disturb()
+        return age > (IDLE_AFTER if finished else FULL_SWEEP_INTERVAL)
 
     def sweep(self, patience: float, *, thorough: bool) -> Iterator[Step]:
         """Unless `thorough`, do only now and then what takes longer when there are dead rows."""

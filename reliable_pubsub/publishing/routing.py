@@ -79,7 +79,13 @@ def on_commit(
             verb = "cancelled" if type(entries[0]) is timing.Cancellation else "sent"
             logger.exception("Message %r was not %s after the commit.", first, verb, extra=fields)
 
-    transaction.on_commit(send, ours if ours in open_now else next(iter(open_now)))
+    alias = ours if ours in open_now else next(iter(open_now))
+    if not open_now[alias].in_atomic_block:
+        raise PublishError(
+            f"Database {alias!r} is in a transaction begun by set_autocommit(False), whose commit "
+            f"channel {channel.name!r} can't follow. Use `with transaction.atomic()`."
+        )
+    transaction.on_commit(send, alias)
 
 
 def _must_queue(channel: Channel, runs: Runs) -> bool:

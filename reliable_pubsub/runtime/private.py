@@ -67,14 +67,9 @@ def around_commit(connection: Any, wrap: Callable[[Function], None]) -> None:
     connection.commit = partial(wrap, connection.commit)
 
 
-@contextmanager
-def beginning_exclusively(sqlite_connection: Any) -> Iterator[None]:
-    """Django takes the mode only from the settings, for all transactions."""
-    before, sqlite_connection.transaction_mode = sqlite_connection.transaction_mode, "EXCLUSIVE"
-    try:
-        yield
-    finally:
-        sqlite_connection.transaction_mode = before
+def default_to_immediate(sqlite_connection: Any) -> None:
+    """Django takes the mode only from the settings, which it has read by now."""
+    sqlite_connection.transaction_mode = sqlite_connection.transaction_mode or "IMMEDIATE"
 
 
 def check_at_next_use(connection: Any) -> None:

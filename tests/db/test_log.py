@@ -101,7 +101,8 @@ def test_two_consumers_that_hold_one_message_run_it_once(shop, project):
         from django.db import connection
 
         def watch(execute, sql, *args):
-            if sql.startswith("INSERT") and "processedmessage" in sql:
+            # SQLite waits for the other writer as the transaction begins.
+            if sql.startswith("BEGIN") or (sql.startswith("INSERT") and "processedmessage" in sql):
                 note(event="logging")
             return execute(sql, *args)
 

@@ -10,11 +10,8 @@ from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 
 from reliable_pubsub import publish, recover_lost_messages
-from reliable_pubsub.conf import get_config
 from reliable_pubsub.db.outbox import Stage
 from reliable_pubsub.models import OutboxMessage
-from reliable_pubsub.publishing import relay
-from tests.support.by_hand import Puppet
 from tests.support.shop import (
     Effect,
     commit,
@@ -142,18 +139,6 @@ def test_a_sweep_does_not_lock_out_a_transaction_that_has_read(shop, client):
         assert sweep.result() == 1
 
     assert OutboxMessage.objects.get().stage == Stage.STORED
-
-
-@on_sqlite
-def test_finished_rows_are_not_worth_a_write_behind_the_back_of_sqlites_user(warm, monkeypatch):
-    monkeypatch.setattr(relay, "IDLE_AFTER", 0)
-    warm()
-    Puppet().finish_all()
-    own = relay.of(get_config().channel("orders"))
-    assert not own.needs_connection()
-
-    monkeypatch.setitem(connection.settings_dict, "OPTIONS", {"transaction_mode": "IMMEDIATE"})
-    assert own.needs_connection()
 
 
 def test_a_key_waits_for_a_row_that_another_process_has_left(warm):

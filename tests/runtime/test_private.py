@@ -65,13 +65,12 @@ def test_atomic_commits_through_the_wrapper_before_any_callback(transactional_db
     assert calls == [None, "callback"]
 
 
-def test_sqlite_can_begin_one_transaction_exclusively(transactional_db):
-    with CaptureQueriesContext(connection) as queries:
-        with private.beginning_exclusively(connection), transaction.atomic():
-            pass
-        with transaction.atomic():
-            pass
-    assert [each["sql"] for each in queries][::2] == ["BEGIN EXCLUSIVE", "BEGIN"]
+def test_sqlite_takes_a_default_transaction_mode(transactional_db, monkeypatch):
+    monkeypatch.setattr(connections["default"], "transaction_mode", None)
+    private.default_to_immediate(connections["default"])
+    with CaptureQueriesContext(connection) as queries, transaction.atomic():
+        pass
+    assert queries[0]["sql"] == "BEGIN IMMEDIATE"
 
 
 def test_open_blocks_tell_a_tests_from_its_codes(db):

@@ -1,0 +1,75 @@
+"""Recognises conflicts between transactions, and keeps our own statements from causing any."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.db import transaction
+from django.db.models.signals import post_migrate
+from django.db.transaction import TransactionManagementError
+from django.dispatch import receiver
+
+STRICT_LEVELS = ("REPEATABLE_READ", "SERIALIZABLE")
+POSTGRES_CONFLICTS = ("40001", "40P01")  # serialization_failure, deadlock_detected.
+MYSQL_CONFLICTS = (1020, 1213)  # ER_CHECKREAD, ER_LOCK_DEADLOCK.
+MYSQL_DRIVERS = ("MySQLdb", "pymysql", "mysql")
+
+_default_levels: dict[str, str] = {}
+
+
+def is_conflict(error: BaseException | None) -> bool:
+    """Tell whether this is, or was raised from, a serialization failure or a deadlock."""
+    seen = set()
+    # Django may give a TransactionManagementError the cause of an earlier transaction's.
+    while not (error is None or id(error) in seen or isinstance(error, TransactionManagementError)):
+        if isinstance(error, BaseExceptionGroup):
+            return all(map(is_conflict, error.exceptions))
+        if _is_drivers_conflict(error):
+            return True
+        seen.add(id(error))
+        error = error.__cause__
+    return False
+
+
+def _is_drivers_conflict(error: Any) -> bool:
+    driver = type(error).__module__.partition(".")[0]
+    if driver == "psycopg":
+        return getattr(error, "sqlstate", None) in POSTGRES_CONFLICTS
+    if driver == "psycopg2":
+        return getattr(error, "pgcode", None) in POSTGRES_CONFLICTS
+    if driver == "sqlite3":
+        return getattr(error, "sqlite_errorname", None) == "SQLITE_BUSY_SNAPSHOT"
+    return driver in MYSQL_DRIVERS and bool(error.args) and error.args[0] in MYSQL_CONFLICTS
+
+
+def is_strict(postgres: Any) -> bool:
+    """Tell whether Django's settings, or the server's, ask for more than READ COMMITTED."""
+    postgres.ensure_connection()
+    if postgres.alias not in _default_levels:
+        with postgres.cursor() as cursor:
+            cursor.execute("SHOW default_transaction_isolation")
+            _default_levels[postgres.alias] = cursor.fetchone()[0].upper().replace(" ", "_")
+    levels = (postgres.isolation_level.name, _default_levels[postgres.alias])
+    return any(each in STRICT_LEVELS for each in levels)
+
+
+@receiver(post_migrate)
+def _forget(**kwargs: Any) -> None:
+    _default_levels.clear()
+
+
+@contextmanager
+def read_committed(connection: Any) -> Iterator[None]:
+    """
+    Run the block at the level that our SQL is written for, unless a transaction is already open.
+
+    Under SERIALIZABLE, PostgreSQL notes every index page that is read, and may fail a transaction
+    that writes to one. MySQL takes no read locks outside a transaction.
+    """
+    if connection.vendor == "postgresql" and connection.get_autocommit() and is_strict(connection):
+        with transaction.atomic(connection.alias):
+            with connection.cursor() as cursor:
+                cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            yield
+    else:
+        yield
