@@ -48,12 +48,13 @@ class ProcessedMessage(models.Model):
     channel = NameField(max_length=200)
     group = NameField(max_length=100)
     message_id = NameField(max_length=MAX_ID_LENGTH)
+    scope = NameField(max_length=MAX_ID_LENGTH, null=True, blank=True)  # noqa: DJ001
     published_at = models.DateTimeField()
     processed_at = models.DateTimeField()
     attempt = models.PositiveIntegerField()
     payload = models.JSONField(null=True, blank=True)
 
-    # A hash of channel, group and id, since MySQL ignores trailing spaces.
+    # A hash of channel, group, id and scope, since MySQL ignores trailing spaces.
     digest = models.CharField(max_length=32, default="", editable=False)
     admitted_at = models.BigIntegerField(null=True, editable=False)  # Redis's clock, in ms.
     # An id may come again after DEDUP_TTL. The row written last has True; NULLs never conflict.

@@ -10,7 +10,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 
-from . import classes, values
+from . import classes, scope, values
 from .environment import in_tests
 from .options import PER_CHANNEL, TEST, TOP_LEVEL, Channel, Config, Options
 
@@ -63,6 +63,7 @@ def _load(for_tests: bool) -> Config:
     # An option that could not be read would also look like a conflict.
     if problems := problems or [("E003", text) for text in conflicts]:
         raise SettingsError(problems)
+    top.setdefault("scope", scope.default())
     if for_tests:
         top |= test or {"in_memory": True}
     return Config(channels, **top)

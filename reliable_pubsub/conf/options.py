@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ..exceptions import OperationError
-from . import middleware
+from . import middleware, scope
 from . import values as v
 
 Rule = tuple[str, ...] | Callable[[Any], Any] | str
@@ -77,6 +77,7 @@ class Config:
     database: str | None = setting(None, v.optional(v.text))
     prefix: str = setting("pubsub", v.name)
     middleware: tuple[type, ...] = setting((), middleware.read)
+    scope: Callable[[], Any] | None = setting(None, v.optional(scope.read))
     in_memory: bool = False  # In a test run whose TEST names no Redis.
 
     @cached_property

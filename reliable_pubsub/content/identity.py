@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from ..conf import Channel
+from ..conf import Channel, get_config
 from ..conf.options import Rule
 from ..telemetry.log import about, describe, logger
 from . import codec
@@ -48,6 +48,18 @@ def checked_id(value: Any) -> str:
         raise ValueError("an id can't contain a NUL character")
     text.encode()
     return text
+
+
+def current_scope(channel: Channel) -> str:
+    """Ask SCOPE for the tenant. Other publishers know of none, so PLAIN_PUBSUB channels have none."""
+    function = get_config().scope
+    tenant = function() if function and not channel.plain_pubsub else None
+    if tenant is None or tenant == "":
+        return ""
+    try:
+        return checked_id(tenant)
+    except ValueError as error:
+        raise ValueError(f"SCOPE must return None or a name that could be an id, and {error}") from None
 
 
 def message_id(channel: Channel, body: bytes) -> str:

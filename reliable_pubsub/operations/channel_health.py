@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from ..broker.constants import FAILURES_KEPT
+from ..broker.constants import FAILURES_KEPT, HELD_BY_NEWER_FORMAT, HELD_BY_OLDER_CONSUMERS
 from ..broker.inspection import ChannelState, Failures
 from ..broker.whereabouts import Oldest
 from ..conf import Channel
@@ -44,6 +44,8 @@ def judge_channel(channel: Channel, state: ChannelState, row: Status) -> Iterato
         yield trouble(
             "data_lost", f"Redis lost its data, and came back empty {age(ago)} ago. {text}"
         )
+    if state.conflicts:
+        yield trouble("conflicts", _conflicts(channel, state), is_warning=True)
     if row.backup is None:
         yield trouble("backup_list", "the backup list can't be read")
     elif row.backup and not _is_swept(channel, state):
@@ -52,6 +54,13 @@ def judge_channel(channel: Channel, state: ChannelState, row: Status) -> Iterato
     for name in row.keyless_publishers:
         text = f"publisher {name} lacks ORDERING_KEY, so its messages all share one key"
         yield trouble("keyless", text, is_warning=True)
+
+
+def _conflicts(channel: Channel, state: ChannelState) -> str:
+    text = f"{counted(state.conflicts, 'message')} had the id of an earlier one, but another body"
+    if state.conflicts_dropped:
+        text += f", besides {state.conflicts_dropped:,} for which there was no room"
+    return f"{text}. See `pubsub conflict list {channel.name}`"
 
 
 def _is_swept(channel: Channel, state: ChannelState) -> bool:
@@ -65,6 +74,7 @@ class GroupJudge:
         self._channel, self._state, self._row, self._max_age = channel, state, row, max_age
         group = next((each for each in state.groups if each.name == row.group), None)
         self._failures = group.failures if group else None
+        self._consumers = group.consumers if group else []
         since = group.waiting_since if group else state.oldest_at
         self._waited = 0 if since is None else state.since(since)
 
@@ -76,12 +86,23 @@ class GroupJudge:
         if any(each.kind != "running" and not each.is_warning for each in failing):
             yield from self._blocked(oldest)
         yield from self._waiting(minutes)
+        yield from self._upgrade()
         if row.disagreements:
             text = f"consumers disagree on {', '.join(row.disagreements)}"
             yield self._trouble("disagreement", text, is_warning=True)
 
     def _trouble(self, kind: str, text: str, is_warning: bool = False) -> Trouble:
         return Trouble(self._row.channel, self._row.group, kind, text, is_warning)
+
+    def _upgrade(self) -> Iterator[Trouble]:
+        reasons = [each.waits_for for each in self._consumers]
+        if HELD_BY_OLDER_CONSUMERS in reasons:
+            older = ", ".join(each.name for each in self._consumers if each.is_older)
+            text = f"new consumers are waiting for those on an older release of this app to stop: {older}"
+            yield self._trouble("upgrade", text, is_warning=True)
+        if HELD_BY_NEWER_FORMAT in reasons:
+            text = "consumers are waiting for an upgrade, since a newer release of this app has converted the group's data"
+            yield self._trouble("upgrade", text, is_warning=not all(reasons))
 
     def _room(self) -> Iterator[Trouble]:
         row, limit = self._row, self._channel.max_backlog

@@ -44,6 +44,8 @@ class Status(msgspec.Struct, kw_only=True):
     skipped: int = 0  # Events whose type has no receiver.
     consumers: list[str] = []
     standing_by: dict[str, list[str]] = {}  # Consumers, with the receivers that they lack.
+    # Consumers that can't share the group with another release of this app, each with the reason.
+    waiting_for_release: dict[str, str] = {}
     paused: Pause | None = None
     down: list[FailingReceiver] = []
     parked: int = 0
@@ -58,6 +60,7 @@ class Status(msgspec.Struct, kw_only=True):
     scheduled: int = 0
     next_due_in: float | None = None  # Below 0 if the first scheduled message is overdue.
     duplicates: int = 0
+    conflicts: int = 0
     dropped: int = 0
     backup: int | None = 0  # Waiting on the backup list. None if that can't be read.
     outbox: int | None = 0  # Rows that Redis lacks. None if the database can't be read.
@@ -144,6 +147,7 @@ def _row(channel: Channel, state: ChannelState, group: GroupState | None) -> Sta
         skipped=counts.skipped,
         consumers=sorted(consumer.name for consumer in counts.consumers),
         standing_by={each.name: each.lacks for each in counts.consumers if each.lacks},
+        waiting_for_release={each.name: each.waits_for for each in counts.consumers if each.waits_for},
         paused=Pause(pause.by, since(pause.since), ends_in) if pause else None,
         down=[FailingReceiver(d.receiver, d.error, since(d.since), d.waiting) for d in counts.down],
         keyless_publishers=[n for n, at in state.keyless if is_ordered and since(at) < LATELY],
@@ -153,6 +157,7 @@ def _row(channel: Channel, state: ChannelState, group: GroupState | None) -> Sta
         disagreements=_disagreements(state, counts),
         published=state.added,
         duplicates=state.duplicates,
+        conflicts=state.conflicts,
         dropped=state.dropped,
     )
 

@@ -14,9 +14,9 @@ NEARLY = 0.8  # The share of a limit from which there is a warning.
 
 KINDS = (
     *("settings", "redis", "refused", "memory", "eviction", "replicas"),
-    *("data_lost", "dropped", "backup_list", "outbox", "keyless"),
+    *("data_lost", "dropped", "backup_list", "outbox", "keyless", "conflicts"),
     *("backlog_full", "no_consumer", "backlog_old", "backlog_growing", "paused"),
-    *("failing", "retrying", "blocked_key", "running", "disagreement"),
+    *("failing", "retrying", "blocked_key", "running", "disagreement", "upgrade"),
 )
 
 

@@ -34,6 +34,8 @@ local function join()
   note_history(group, request.history, request.history_ttl)
   call('HSET', group.consumers, consumer, request.settings)
   local is_first = call('HSET', group.state, 'wanted_at', now) == 1
+  -- 0.1.0 noted no such time, so it may be what has made the group.
+  if is_first and not reply.missed then call('HSET', group.state, 'left_0_1_at', now) end
   local joined = {call = request.number, is_first = is_first}
   return {format = GROUP_FORMAT, number = 0, messages = {}, joined = joined}
 end

@@ -2,6 +2,7 @@
 -- functions keep us and a neighbour on 0.1.0 from losing each other's messages. That release keeps
 -- a hash for each unfinished message, with both its record and its copy.
 --#include lua/group
+local LONGEST_UPGRADE = 7 * 86400 * 1000
 local OLD_ENTRY_FIELDS = {'id', 'body', 'headers', 'key', 'published', 'hash', 'problem', 'missing'}
 
 local function is_of_older_release(lease)
@@ -13,20 +14,21 @@ local function reads_our_copies(group)
   return call('HGET', group.state, 'format') ~= false
 end
 
--- 0.1.0 trims the entries of failed messages, since it copies its own as they fail.
+-- 0.1.0 trims the entries of failed messages, since it copies its own as they fail. It may be
+-- another group's release, or still run in the web processes of a group that has just left it.
 local function may_be_trimmed_by_0_1(own_group)
-  if channel.may_have_0_1 == nil then
-    channel.may_have_0_1 = false
+  if own_group.is_near_0_1 == nil then
+    local left_at = tonumber(call('HGET', own_group.state, 'left_0_1_at'))
+    own_group.is_near_0_1 = left_at ~= nil and now < left_at + LONGEST_UPGRADE
     for _, name in ipairs(call('ZRANGE', groups, 0, -1)) do
-      if name ~= own_group.name and not reads_our_copies(group_keys(name)) then channel.may_have_0_1 = true end
+      if name ~= own_group.name and not reads_our_copies(group_keys(name)) then own_group.is_near_0_1 = true end
     end
   end
-  return channel.may_have_0_1
+  return own_group.is_near_0_1
 end
 
 local function old_record_key(group, position)
-  local key = group.state
-  return key .. ':record:' .. format('%d', position)
+  return format('%s:record:%d', group.state, position)
 end
 
 local function drop_old_record(group, position)
