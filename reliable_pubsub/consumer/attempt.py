@@ -8,7 +8,9 @@ from ..content.records import Delivery
 from ..db.processed import LogUnavailable
 from ..exceptions import Pause
 from ..message import Message
-from .policy import Error, Progress
+from ..signals import Receiver
+from .attempt_context import AttemptContext
+from .policy import Contexts, Error, Progress
 
 
 class NoReceiver(Exception):
@@ -34,6 +36,13 @@ class Attempt(msgspec.Struct):
     is_atomic: bool = False  # Middleware has opened a transaction around it.
     left_out: tuple[str, ...] = ()  # Receivers that are down, or that this consumer lacks.
     probed: tuple[str, ...] = ()  # Receivers that are down, and are called all the same.
+    contexts: Contexts | None = None  # None while all is well, which saves making a dict.
+
+    def add_error(
+        self, receiver: Receiver | None, exception: BaseException, context: AttemptContext
+    ) -> None:
+        self.errors += (Error(receiver, exception),)
+        self.contexts = {**(self.contexts or {}), receiver.name if receiver else None: context}
 
     @property
     def stops_all(self) -> bool:

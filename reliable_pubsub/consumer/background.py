@@ -13,6 +13,7 @@ from ..db import health
 from ..publishing import relay
 from ..publishing.recovery import Findings, recover
 from ..telemetry.log import Outage
+from ..telemetry.tracing import untraced
 from .listener import Listener
 from .pauses import Pauses
 from .state import State
@@ -112,6 +113,7 @@ class Recoverer:
             self._outage.ended(self)
 
 
+@untraced()  # `pubsub relay` runs it too.
 def relay_until(stop: threading.Event, on_pass: Callable[[], None] = lambda: None) -> None:
     """Relay on the timer. This has its own thread, so that a hung database holds up no other."""
     outage, reason = Outage("The outbox can't be read"), "startup"

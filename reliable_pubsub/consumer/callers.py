@@ -16,7 +16,9 @@ from ..db.boundary import Boundary
 from ..db.health import Health
 from ..message import Message
 from ..signals import Receiver, batch_received, message_received
+from ..telemetry import sentry
 from . import sync_calls
+from .attempt_context import AttemptContext, tenant_connections
 
 Steps = Coroutine[Any, Any, None]
 
@@ -48,14 +50,23 @@ class ThreadCaller:
         self._context, self._wait = _with_caches(origin), wait
         self._boundary = self._own_boundary = Boundary()
         self._refresh_at = 0.0
+        self._current, self._tenanted = self._context, tenant_connections()
+        self._has_sentry = bool(sentry.sdk())
 
     def in_clean_context(self, steps: Steps, now: float) -> None:
         if now > self._refresh_at:
             self._refresh_at = now + health.REFRESH_INTERVAL
             health.refresh()
-        self._context.copy().run(next, steps.__await__(), None)
+        self._current = context = self._context.copy()
+        if self._has_sentry:
+            context.run(sentry.fork_scopes)
+        context.run(next, steps.__await__(), None)
         if self._boundary.needs_restoring:
             self._boundary.restore()
+
+    def context(self) -> AttemptContext:
+        """Copy the running attempt's. Any thread may ask."""
+        return AttemptContext(self._current, self._tenanted)
 
     def call(self, receiver: Receiver, messages: Sequence[Message], logged: str | None) -> None:
         try:
@@ -84,14 +95,18 @@ class LoopCaller:
     """Belongs to the event loop, and serves one coroutine at a time."""
 
     def __init__(self, origin: Context) -> None:
-        self._context = _with_caches(origin)
+        self._context = self._current = _with_caches(origin)
         self._guest = sync_calls.Guest()
+        self._has_sentry = bool(sentry.sdk())
 
     @types.coroutine
     def in_clean_context(self, steps: Steps, now: float) -> Generator[Any, Any, None]:
         """A task would give a context too, at several times the cost of a fast message."""
         context, self._guest = self._context.copy(), sync_calls.Guest()
+        self._current = context
         context.run(sync_calls.guest.set, self._guest)
+        if self._has_sentry:
+            context.run(sentry.fork_scopes)
         step: Callable[[Any], Any] = steps.send
         value = None
         with suppress(StopIteration):
@@ -102,6 +117,11 @@ class LoopCaller:
                 except BaseException as error:
                     step, value = steps.throw, error
         self._guest.leave()
+
+    def context(self) -> AttemptContext:
+        """Copy the running attempt's. Any thread may ask."""
+        own = self._guest.own  # A call that sets a schema keeps its thread.
+        return AttemptContext(self._current, own.tenanted if own else ())
 
     async def call(
         self, receiver: Receiver, messages: Sequence[Message], logged: str | None

@@ -126,7 +126,8 @@ class Dispatcher:
                 if thread and not depth:
                     thread.leave_middleware()
         except BaseException as error:
-            attempt.errors = attempt.errors or (Error(None, error),)
+            if not attempt.errors:
+                attempt.add_error(None, error, caller.context())
         if attempt.is_atomic and attempt.errors:  # Its transaction has undone the receivers' work.
             attempt.succeeded = ()
 
@@ -164,7 +165,7 @@ class Dispatcher:
             if forks.pid != pid:
                 forks.end_child(error)
             if error is not None:
-                attempt.errors += (Error(receiver, error),)
+                attempt.add_error(receiver, error, caller.context())
                 if unlogged:
                     raise _Undo
                 continue
@@ -188,7 +189,8 @@ class Dispatcher:
             repeats = processed.run_once(self._channel, self.route.group, pairs, window, work)
             self._log("Skipped duplicate %r on %s: it is in the log.", repeats)
         except Exception as error:
-            attempt.errors = attempt.errors or (Error(None, error),)
+            if not attempt.errors:
+                attempt.add_error(None, error, caller.context())
 
     def _log(self, text: str, messages: Sequence[Message]) -> None:
         for each in messages:

@@ -78,7 +78,10 @@ class Judge:
                 error = brief(describe(exception), 300)
                 self.breaker.failed(receiver.name, delivery, error, monotonic())
         down = [name for name in progress.unfinished if self.is_down(name)]
-        return policy.judge(self._route, delivery, message, attempt.errors, progress, down=down)
+        errors, contexts = attempt.errors, attempt.contexts
+        return policy.judge(
+            self._route, delivery, message, errors, progress, down=down, contexts=contexts
+        )
 
     def _of_left_out(self, attempt: Attempt, deployed: Collection[str]) -> Failure:
         delivery, own = attempt.deliveries[0], {each.name for each in self._route.receivers()}

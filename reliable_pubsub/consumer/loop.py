@@ -14,9 +14,10 @@ from ..db import health
 from ..exceptions import BrokerError, OperationError, Refused
 from ..publishing.recovery import recover_now
 from ..runtime.backoff import backoff
-from ..runtime.forks import exit_now
+from ..telemetry.flushing import flush_and_exit
 from ..telemetry.log import Outage, logger
 from ..telemetry.meter import Meter
+from ..telemetry.tracing import untraced
 from . import hang_timer, preflight
 from .background import Recoverer, relay_until
 from .exchanger import Exchanger, shard_key
@@ -257,7 +258,8 @@ class Consumer:
 def spawn(name: str, target: Callable[[], None]) -> threading.Thread:
     def run() -> None:
         try:
-            target()
+            with untraced():
+                target()
         except BaseException:
             _crash()
 
@@ -269,4 +271,4 @@ def spawn(name: str, target: Callable[[], None]) -> threading.Thread:
 def _crash() -> None:
     """A consumer that has lost a thread would look alive and do nothing, so it exits."""
     logger.critical("The consumer has failed.", exc_info=True)
-    exit_now(EXIT_CRASHED)
+    flush_and_exit(EXIT_CRASHED)

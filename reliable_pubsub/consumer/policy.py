@@ -3,7 +3,8 @@
 import logging
 import random
 import traceback
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ..conf import Channel
@@ -13,6 +14,7 @@ from ..message import Message
 from ..runtime.backoff import backoff
 from ..signals import Receiver, message_dead, message_failed
 from ..telemetry.log import about, brief, describe, logger
+from .attempt_context import AttemptContext
 from .routes import Route
 
 MAX_TRACEBACK = 16_000
@@ -20,6 +22,9 @@ LONGEST_POSTPONEMENT = 30
 FATAL_TRIES = 4  # For a message that kills or hangs the process, which holds up all the others.
 SHORTEST_PAUSE = 0.1  # Or `Retry-After: 0` would make a busy loop.
 PEER_WAIT = 1.0  # For a consumer that has the receiver which this one lacks.
+
+# Where an attempt's errors were raised, by the name of the receiver to blame, if any.
+Contexts = Mapping[str | None, AttemptContext]
 
 
 class Error(NamedTuple):
@@ -83,6 +88,7 @@ def judge(
     down: Collection[str] = (),
     trace: str = "",
     least_delay: float = 0,
+    contexts: Contexts | None = None,
 ) -> Failure:
     """`down` has the receivers that fail for every message."""
     channel, group = route.channel, route.group
@@ -117,11 +123,13 @@ def judge(
     def announce(recorded: bool) -> None:
         for error in faults:
             if recorded:
-                _announce(group, message, error, failure.delay, quietly=is_probe)
+                tell = partial(_announce, group, message, error, failure.delay, quietly=is_probe)
             else:
-                _log_unrecorded(group, message, error)
+                tell = partial(_log_unrecorded, group, message, error)
+            _run_in_context(tell, contexts, error.receiver)
         if failure.delay is None and recorded:
-            message_dead.notify(
+            tell = partial(
+                message_dead.notify,
                 channel.name,
                 message=message,
                 exception=exception,
@@ -129,9 +137,19 @@ def judge(
                 reason=report.error,
                 group=group,
             )
+            _run_in_context(tell, contexts, receiver)
 
     failure.announce = announce
     return failure
+
+
+def _run_in_context(
+    tell: Callable[[], None], contexts: Contexts | None, receiver: Receiver | None
+) -> None:
+    if context := (contexts or {}).get(receiver.name if receiver else None):
+        context.run(tell)
+    else:  # It failed before any middleware or receiver ran.
+        tell()
 
 
 def put_aside(delivery: Delivery, down: Sequence[str], progress: Progress) -> Failure:

@@ -6,11 +6,14 @@ from collections.abc import Callable
 from time import monotonic
 
 from ..content.records import Delivery, Failure
-from ..runtime.forks import exit_now
+from ..telemetry import tracing
+from ..telemetry.flushing import BRIEF_PATIENCE, FLUSH_PATIENCE, flush_and_exit
 from ..telemetry.log import Lines, about, logger
 from ..telemetry.meter import Meter
 from . import policy, stacks
 from .attempt import Attempt
+from .attempt_context import AttemptContext
+from .callers import Caller
 from .hang_timer import HangTimer
 from .lane import Lane
 from .pauses import Pauses
@@ -21,9 +24,14 @@ from .workers import Workers
 TICK = 0.1
 EXIT_CRASHED = 70
 EXIT_TIMEOUT = 75
-EXIT_DELAY = 1.0  # Before an abandoned message may run again; this process is gone by then.
+# Before an abandoned message may run again; this process is gone by then.
+EXIT_DELAY = FLUSH_PATIENCE + 1
 ABANDON_PATIENCE = 5.0
 STOPPING = "Stopping. A second signal exits at once."
+
+
+class GraceRanOut(Exception):
+    """The consumer exits while the attempt is still running."""
 
 
 class Watchdog:
@@ -81,7 +89,7 @@ class Watchdog:
             self._hang_timer.put_off()
             for number in self.waker.wait_for_stops(TICK):
                 if signalled:
-                    exit_now(128 + number)
+                    flush_and_exit(128 + number, BRIEF_PATIENCE)
                 signalled = True
                 self.stop()
                 if self._logs_signals:
@@ -91,20 +99,20 @@ class Watchdog:
                 self._state.paused()
                 self._on_change()
             running = self._workers.running()
-            for lane, attempt in running:
-                self._check_time(lane, attempt)
-            hopeless = running and all(each.deliveries[0] in self._stuck for _, each in running)
+            for lane, attempt, caller in running:
+                self._check_time(lane, attempt, caller)
+            hopeless = running and all(each.deliveries[0] in self._stuck for _, each, _ in running)
             late = monotonic() > self.deadline and self._state.is_working
             if (hopeless or late) and exit_at == math.inf:
                 # On another thread, since an observer may wait for what the stuck code holds.
                 exit_at = monotonic() + ABANDON_PATIENCE
                 threading.Thread(target=self._abandon, name="pubsub-exit", daemon=True).start()
             if monotonic() > exit_at:
-                exit_now(self.exit_code)
+                flush_and_exit(self.exit_code)
             self._on_tick()
         self._hang_timer.cancel()
 
-    def _check_time(self, lane: Lane, attempt: Attempt) -> None:
+    def _check_time(self, lane: Lane, attempt: Attempt, caller: Caller) -> None:
         limit, delivery = lane.channel.handler_timeout, attempt.deliveries[0]
         took = monotonic() - delivery.started_at
         if limit is None or took < limit or delivery in self._stuck:
@@ -113,7 +121,8 @@ class Watchdog:
             self._stuck[delivery] = stack = stacks.find(
                 attempt.deliveries, self._workers.event_loop.loop
             )
-            logger.error(
+            caller.context().run(
+                logger.error,
                 "Message %r on %s has run past its HANDLER_TIMEOUT of %g s, so the consumer "
                 "stops. It is here:%s",
                 *(delivery.id, delivery.channel, limit, Lines(stack)),
@@ -126,28 +135,42 @@ class Watchdog:
     def _abandon(self) -> None:
         """Settle what is still running and exit, since nothing else can stop a thread."""
         try:
-            for lane, attempt in self._workers.running():
-                if len(attempt.deliveries) > 1 and attempt.deliveries[0] in self._stuck:
+            for lane, attempt, caller in self._workers.running():
+                context, is_stuck = caller.context(), attempt.deliveries[0] in self._stuck
+                context.run(tracing.abandon, _timeout(lane) if is_stuck else GraceRanOut())
+                if len(attempt.deliveries) > 1 and is_stuck:
                     self._state.leave_as_suspects(lane, attempt.deliveries)
                     continue
                 for each in attempt.deliveries:
-                    self._workers.fail(lane, each, self._verdict(lane, attempt, each))
+                    self._workers.fail(lane, each, self._verdict(lane, attempt, each, context))
             self.leave(math.inf)
             self._on_exit()
         finally:
-            exit_now(self.exit_code)
+            flush_and_exit(self.exit_code)
 
-    def _verdict(self, lane: Lane, attempt: Attempt, delivery: Delivery) -> Failure:
+    def _verdict(
+        self, lane: Lane, attempt: Attempt, delivery: Delivery, context: AttemptContext
+    ) -> Failure:
         channel, progress = lane.channel, attempt.progress(delivery, attempt.receiver)
         if (stack := self._stuck.get(attempt.deliveries[0])) is None:
             text = "Message %r on %s did not finish within the grace period, and will run again."
             fields = about(channel.name, delivery.id, delivery.attempts + 1, lane.group)
-            logger.warning(text, delivery.id, channel.name, extra=fields)
+            context.run(logger.warning, text, delivery.id, channel.name, extra=fields)
             return policy.postpone(delivery, "its consumer was stopped", progress, EXIT_DELAY)
-        timeout = policy.HandlerTimeout(f"ran past HANDLER_TIMEOUT ({channel.handler_timeout:g} s)")
         receivers = {each.name: each for each in lane.route.receivers()}
-        errors = [policy.Error(receivers.get(attempt.receiver), timeout)]
+        receiver = receivers.get(attempt.receiver)
         message = delivery.message(delivery.body)
         return policy.judge(
-            lane.route, delivery, message, errors, progress, trace=stack, least_delay=EXIT_DELAY
+            lane.route,
+            delivery,
+            message,
+            [policy.Error(receiver, _timeout(lane))],
+            progress,
+            trace=stack,
+            least_delay=EXIT_DELAY,
+            contexts={receiver.name if receiver else None: context},
         )
+
+
+def _timeout(lane: Lane) -> policy.HandlerTimeout:
+    return policy.HandlerTimeout(f"ran past HANDLER_TIMEOUT ({lane.channel.handler_timeout:g} s)")

@@ -40,6 +40,7 @@ class Workers:
         self._on_end, self._on_crash = on_end, on_crash
         self._dispatcher = cache(lambda lane: Dispatcher(lane.route, lane.breaker))
         self._running: dict[Run, Attempt | None] = {}
+        self._callers: dict[Run, Caller] = {}
         self._main_jobs: SimpleQueue[Job | None] = SimpleQueue()
         self._pool = ThreadPoolExecutor(concurrency, "pubsub-worker")
         self._is_pooled = concurrency > 1
@@ -72,8 +73,13 @@ class Workers:
         """Make serve() look at its condition."""
         self._main_jobs.put(None)
 
-    def running(self) -> list[tuple[Lane, Attempt]]:
-        return [(run.lane, each) for run, each in self._running.copy().items() if each]
+    def running(self) -> list[tuple[Lane, Attempt, Caller]]:
+        attempts, callers = self._running.copy(), self._callers.copy()
+        return [
+            (run.lane, attempt, callers[run])
+            for run, attempt in attempts.items()
+            if attempt and run in callers
+        ]
 
     def fail(
         self, lane: Lane, delivery: Delivery, failure: Failure, unrun: Sequence[Delivery] = ()
@@ -120,6 +126,7 @@ class Workers:
         lane, delivery, now = run.lane, run.first, monotonic()
         if now > run.start_by:
             return self._state.ended(run, too_late=True)
+        self._callers[run] = caller
         if lane.batching:
             return await self._run_batch(run, caller)
         dispatcher, running = self._dispatcher(lane), self._running
@@ -140,7 +147,7 @@ class Workers:
                 delivery = lane.queue.popleft()
             except IndexError:
                 break
-        del running[run]
+        del running[run], self._callers[run]
         self._state.ended(run)
 
     async def _run_batch(self, run: Run, caller: Caller) -> None:
@@ -163,7 +170,7 @@ class Workers:
             elif (unrun := batch.failed(attempt)) is not None:
                 self.fail(lane, part[0], dispatcher.judge.verdict(attempt, lane.deployed), unrun)
             self._on_end()
-        del running[run]
+        del running[run], self._callers[run]
         self._state.ended(run)
 
     @contextmanager

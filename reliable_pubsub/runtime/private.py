@@ -119,6 +119,9 @@ def send_orm_calls_to(executor: Executor, loop: asyncio.AbstractEventLoop) -> No
     AsyncToSync.loop_thread_executors[loop] = executor  # type: ignore[assignment]
 
 
+OLD_OPENTELEMETRY_LOGS = "opentelemetry._logs"  # Its name until it became stable.
+
+
 def lacks_tracer_provider(trace: Any) -> bool:
     """OpenTelemetry's own look-up reads the environment each time: a twentieth of a publish()."""
     return trace._TRACER_PROVIDER is None and not _names_tracer_provider()
@@ -146,3 +149,10 @@ def verifying(name: str, connection_class: Any) -> Any:
             self.host = address
 
     return type(connection_class.__name__, (connection_class,), {"_wrap_socket_with_ssl": wrap})
+
+
+def adopt_context(context: Any) -> None:
+    """Set its variables in ours. In a plain copy, asgiref hides another thread's Local values."""
+    from asgiref.sync import _restore_context
+
+    _restore_context(context)

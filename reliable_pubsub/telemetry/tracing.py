@@ -3,7 +3,8 @@
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 import msgspec
@@ -11,6 +12,8 @@ import msgspec
 from ..message import Message
 from ..runtime import private
 from .log import brief, describe
+
+_process_span: ContextVar[Any] = ContextVar("process_span", default=None)
 
 
 def enabled() -> bool:
@@ -21,6 +24,15 @@ def enabled() -> bool:
         return False
     idle = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
     return not isinstance(trace.get_tracer_provider(), idle)
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Hide a background thread's polling from auto-instrumentation. It can decorate, too."""
+    # Every instrumentation has imported this. Without one, there is nothing to hide from.
+    utils = sys.modules.get("opentelemetry.instrumentation.utils")
+    with getattr(utils, "suppress_instrumentation", nullcontext)():
+        yield
 
 
 class Trace(msgspec.Struct):
@@ -48,22 +60,38 @@ def sending(channel: str) -> Iterator[Trace]:
 
 @contextmanager
 def receiving(group: str, messages: Sequence[Message]) -> Iterator[None]:
-    """Open a consumer span under the publisher's or, for a batch, linked to all of theirs."""
+    """Open a consumer span that links to each sender's. A single message's is its parent too."""
     from opentelemetry import context, propagate, trace
 
     origins = [propagate.extract(each.headers) for each in messages]
     attributes: dict[str, Any] = {"messaging.consumer.group.name": group}
-    links = []
+    spans = [trace.get_current_span(each).get_span_context() for each in origins]
+    senders = {(each.trace_id, each.span_id): each for each in spans if each.is_valid}
+    links = [trace.Link(each) for each in senders.values()]
     if len(messages) == 1:
         context.attach(origins[0])  # The attempt's context ends with it.
         attributes["messaging.message.id"] = messages[0].id
         attributes["messaging.reliable_pubsub.attempt"] = messages[0].attempt
     else:
         attributes["messaging.batch.message_count"] = len(messages)
-        spans = [trace.get_current_span(each).get_span_context() for each in origins]
-        links = [trace.Link(each) for each in dict.fromkeys(spans) if each.is_valid]
-    with _span("process", messages[0].channel, attributes, trace.SpanKind.CONSUMER, links):
+    with _span("process", messages[0].channel, attributes, trace.SpanKind.CONSUMER, links) as span:
+        _process_span.set(span)
         yield
+
+
+def abandon(error: BaseException) -> None:
+    """End the span of this context's attempt, which will never return. No open span is exported."""
+    if (span := _process_span.get()) and span.is_recording():
+        _mark_failed(span, error)
+        span.end()
+
+
+def _mark_failed(span: Any, error: BaseException) -> None:
+    from opentelemetry import trace
+
+    span.add_event("exception", _exception_fields(error))
+    span.set_attribute("error.type", type(error).__qualname__)
+    span.set_status(trace.StatusCode.ERROR)
 
 
 def _exception_fields(error: BaseException) -> dict[str, str]:
@@ -95,7 +123,5 @@ def _span(
         try:
             yield span
         except BaseException as error:
-            span.add_event("exception", _exception_fields(error))
-            span.set_attribute("error.type", type(error).__qualname__)
-            span.set_status(trace.StatusCode.ERROR)
+            _mark_failed(span, error)
             raise

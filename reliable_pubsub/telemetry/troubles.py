@@ -9,6 +9,7 @@ from django.db import connections
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from .log import logger
+from .tracing import untraced
 
 PATIENCE = 2.0
 GAUGES = {
@@ -26,6 +27,7 @@ class Examination(threading.Thread):
         self._find_troubles = find_troubles
         self._found = Counter([UNKNOWN])
 
+    @untraced()
     def run(self) -> None:
         try:
             self._found = Counter(

@@ -173,3 +173,22 @@ def test_opentelemetry_keeps_its_provider_where_we_look(project):
         trace.set_tracer_provider(TracerProvider())
         assert not private.lacks_tracer_provider(trace)
     """)
+
+
+def test_asgiref_lets_a_thread_adopt_anothers_locals():
+    from contextvars import copy_context
+
+    from asgiref.local import Local
+
+    local, seen = Local(), []
+    local.tenant = "acme"
+
+    def adopt(context):
+        private.adopt_context(context)
+        seen.append(local.tenant)
+
+    thread = threading.Thread(target=adopt, args=[copy_context()])
+    thread.start()
+    thread.join()
+
+    assert seen == ["acme"]

@@ -12,7 +12,7 @@ from django.core.management.base import BaseCommand, CommandError
 
 from ...consumer import hang_timer, preflight
 from ...consumer.loop import Consumer, new_name, spawn
-from ...runtime.forks import exit_now
+from ...telemetry.flushing import BRIEF_PATIENCE, flush_and_exit
 from ...telemetry.meter import Meter
 from ..base import as_sentences
 from . import launch, memory
@@ -115,7 +115,7 @@ class Child:
         except ConnectionError:
             order = b""
         if not order:  # The parent is dead.
-            exit_now(1)
+            flush_and_exit(1, BRIEF_PATIENCE)
         self._consumer.stop()
 
     def _look_at_self(self) -> None:
@@ -137,4 +137,4 @@ class Child:
             try:
                 self._socket.sendall(line)
             except ConnectionError:
-                exit_now(1)
+                flush_and_exit(1, BRIEF_PATIENCE)

@@ -9,6 +9,7 @@ import msgspec
 
 from ...conf import get_config
 from ...consumer.watchdog import ABANDON_PATIENCE, EXIT_TIMEOUT
+from ...telemetry.flushing import FLUSH_PATIENCE
 from ...telemetry.log import logger
 from . import launch, memory
 from .protocol import PRINT_STACKS, STOP, Orders, Report
@@ -16,6 +17,7 @@ from .protocol import PRINT_STACKS, STOP, Orders, Report
 START_PATIENCE = 300.0  # For Django to load.
 EXIT_PATIENCE = 10.0  # For the project's exit handlers and threads.
 LATE_SILENCE = 1.0  # After the grace period, a child that is silent for this long won't stop.
+LONGEST_OVERTIME = ABANDON_PATIENCE + FLUSH_PATIENCE + 1
 PRINTING_TIME = 0.2
 
 _read_report = msgspec.json.Decoder(Report).decode
@@ -116,7 +118,7 @@ class Process:
             return "has been frozen for longer than LEASE"
         if silence > longest:
             return f"has not answered for {silence:.0f} s"
-        if overtime > ABANDON_PATIENCE + 1 or (overtime > 0 and silence > LATE_SILENCE):
+        if overtime > LONGEST_OVERTIME or (overtime > 0 and silence > LATE_SILENCE):
             return "has not stopped within the grace period"
         if now > self._ended_at + EXIT_PATIENCE:
             return "has stopped, but doesn't exit"
