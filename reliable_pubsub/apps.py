@@ -1,14 +1,21 @@
+from typing import Any
+
 from django.apps import AppConfig
 from django.core import checks
 from django.utils.module_loading import autodiscover_modules
 
 from .checks import check_settings
+from .management import startup
 
 
 class ReliablePubSubConfig(AppConfig):
     name = "reliable_pubsub"
     verbose_name = "Reliable pub/sub"
     default_auto_field = "django.db.models.BigAutoField"
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        startup.prepare()
 
     def ready(self) -> None:
         checks.register(check_settings, "reliable_pubsub")

@@ -12,7 +12,6 @@ from ..db import health
 from ..db.boundary import Boundary
 from ..db.health import Health
 from ..runtime import forks
-from .attempt_context import tenant_connections
 
 _Job = tuple["Guest", Future[Any], Callable[[], Any]]
 
@@ -20,7 +19,6 @@ _Job = tuple["Guest", Future[Any], Callable[[], Any]]
 class OwnThread(NamedTuple):
     jobs: SimpleQueue[_Job | None]
     boundary: Boundary
-    tenanted: list[Any]
 
 
 class Guest:
@@ -92,9 +90,7 @@ class OrmThreads(Executor):
                 boundary.restore()
                 answer()
                 continue
-            owner.own = OwnThread(
-                jobs := SimpleQueue[_Job | None](), boundary, tenant_connections()
-            )
+            owner.own = OwnThread(jobs := SimpleQueue[_Job | None](), boundary)
             if owner.gone:
                 jobs.put(None)
             answer()

@@ -14,6 +14,7 @@ from django.db import Error as DatabaseError
 
 from ..exceptions import LONGEST_DURATION, BrokerError, OperationError, PublishError
 from ..telemetry.log import logger, printable
+from . import startup
 
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 SIZE_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
@@ -25,6 +26,7 @@ class PubSubCommand(BaseCommand):
         return self._parser
 
     def execute(self, *args: Any, **options: Any) -> Any:
+        startup.obey_sigterm_as_pid_1()  # Under call_command(), this is the first chance.
         _read_keywords(self._parser, options)
         with _logging(options.get("stderr"), options["verbosity"]), as_sentences():
             return super().execute(*args, **options)

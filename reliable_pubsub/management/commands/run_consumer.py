@@ -19,7 +19,9 @@ from ...consumer.loop import Consumer
 from ...consumer.routes import Route
 from ...operations.health import troubles_of
 from ...signals import message_dead, messages_recovered
+from ...telemetry.log import logger
 from ...telemetry.meter import Meter
+from .. import startup
 from ..base import PubSubCommand, seconds, size, whole_number
 from ..liveness import LivenessFile
 from ..reloading import run_with_reloader
@@ -117,6 +119,12 @@ class Command(PubSubCommand):
             command = launch.django_command_line(name, options["verbosity"])
         routes, processes = self._choose_routes(options), options["processes"] or 1
         metrics = self._serve_metrics(routes, options, is_parent=True)
+        if startup.exports_on_one_port():
+            logger.warning(
+                "%s serves only this parent, which runs no receiver. For the consumers' metrics "
+                "set %s, or use --metrics-port with PROMETHEUS_MULTIPROC_DIR.",
+                *(startup.EXPORT_PORT, startup.EXPORT_PORTS),
+            )
         orders = Orders(
             channels=list(options["channels"]),
             concurrency=options["concurrency"],
