@@ -13,11 +13,6 @@ from ..runtime import private
 from ..telemetry import sentry
 
 
-def tenant_connections() -> list[Any]:
-    """Return this thread's connections of django-tenants, which keeps its schema on them."""
-    return [each for each in connections.all() if hasattr(each, "set_schema_to_public")]
-
-
 class AttemptContext:
     """
     A copy of an attempt's context variables, Sentry scopes and schemas. Any thread can use it.
@@ -26,20 +21,16 @@ class AttemptContext:
     and the thread has gone on to other messages.
     """
 
-    def __init__(self, variables: Context, tenanted: Sequence[Any] = ()) -> None:
+    def __init__(self, variables: Context, tenants: Sequence[tuple[str, Any, bool]]) -> None:
         self._variables = variables.copy()
-        self._tenants = [(each.alias, each.tenant, each.include_public_schema) for each in tenanted]
+        self._tenants = tenants  # django-tenants keeps them on connections, not in the context.
         if sentry.sdk():
             self._variables.run(sentry.fork_scopes)
 
     def run(self, function: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
         def call() -> None:
             self._adopt_variables()
-            with ExitStack() as undo:
-                for alias, tenant, include_public in self._tenants:
-                    own: Any = connections[alias]
-                    undo.callback(own.set_tenant, own.tenant, own.include_public_schema)
-                    own.set_tenant(tenant, include_public)
+            with self._entering_tenants():
                 function(*args, **kwargs)
 
         Context().run(call)
@@ -51,3 +42,11 @@ class AttemptContext:
                 del caches[alias]
         if sentry.sdk():  # Or one report's breadcrumbs would show in the next.
             sentry.fork_scopes()
+
+    def _entering_tenants(self) -> ExitStack:
+        undo = ExitStack()
+        for alias, tenant, include_public in self._tenants:
+            own: Any = connections[alias]
+            undo.callback(own.set_tenant, own.tenant, own.include_public_schema)
+            own.set_tenant(tenant, include_public)
+        return undo

@@ -18,7 +18,7 @@ from ..message import Message
 from ..signals import Receiver, batch_received, message_received
 from ..telemetry import sentry
 from . import sync_calls
-from .attempt_context import AttemptContext, tenant_connections
+from .attempt_context import AttemptContext
 
 Steps = Coroutine[Any, Any, None]
 
@@ -47,10 +47,10 @@ class ThreadCaller:
     """Belongs to the thread that makes it. Its methods return None: there is nothing to await."""
 
     def __init__(self, origin: Context, wait: Callable[[Awaitable[Any]], None]) -> None:
-        self._context, self._wait = _with_caches(origin), wait
+        self._context = self._current = _with_caches(origin)
+        self._wait = wait
         self._boundary = self._own_boundary = Boundary()
         self._refresh_at = 0.0
-        self._current, self._tenanted = self._context, tenant_connections()
         self._has_sentry = bool(sentry.sdk())
 
     def in_clean_context(self, steps: Steps, now: float) -> None:
@@ -66,7 +66,7 @@ class ThreadCaller:
 
     def context(self) -> AttemptContext:
         """Copy the running attempt's. Any thread may ask."""
-        return AttemptContext(self._current, self._tenanted)
+        return AttemptContext(self._current, self._own_boundary.present_tenants())
 
     def call(self, receiver: Receiver, messages: Sequence[Message], logged: str | None) -> None:
         try:
@@ -121,7 +121,7 @@ class LoopCaller:
     def context(self) -> AttemptContext:
         """Copy the running attempt's. Any thread may ask."""
         own = self._guest.own  # A call that sets a schema keeps its thread.
-        return AttemptContext(self._current, own.tenanted if own else ())
+        return AttemptContext(self._current, own.boundary.present_tenants() if own else ())
 
     async def call(
         self, receiver: Receiver, messages: Sequence[Message], logged: str | None

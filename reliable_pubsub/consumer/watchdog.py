@@ -135,9 +135,10 @@ class Watchdog:
     def _abandon(self) -> None:
         """Settle what is still running and exit, since nothing else can stop a thread."""
         try:
+            causes = []
             for lane, attempt, caller in self._workers.running():
                 context, is_stuck = caller.context(), attempt.deliveries[0] in self._stuck
-                context.run(tracing.abandon, _timeout(lane) if is_stuck else GraceRanOut())
+                causes.append((context, _timeout(lane) if is_stuck else GraceRanOut()))
                 if len(attempt.deliveries) > 1 and is_stuck:
                     self._state.leave_as_suspects(lane, attempt.deliveries)
                     continue
@@ -145,6 +146,8 @@ class Watchdog:
                     self._workers.fail(lane, each, self._verdict(lane, attempt, each, context))
             self.leave(math.inf)
             self._on_exit()
+            for context, cause in causes:  # Last, since ending a span may wait for its exporter.
+                context.run(tracing.abandon, cause)
         finally:
             flush_and_exit(self.exit_code)
 

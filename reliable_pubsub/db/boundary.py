@@ -28,6 +28,10 @@ class Boundary:
         ]
         self.needs_restoring = bool(self._pooled or self._tenants)
 
+    def present_tenants(self) -> list[tuple[str, Any, bool]]:
+        """Return each alias with the arguments of its set_tenant(). Any thread may ask."""
+        return [(each.alias, each.tenant, each.include_public_schema) for each, *_ in self._tenants]
+
     def is_untouched(self) -> bool:
         """Tell whether another message could use the connections as they are."""
         return all(each.tenant is tenant for each, tenant, _ in self._tenants) and not any(

@@ -18,6 +18,7 @@ from ..conf import environment, get_config
 from ..content.records import Entry
 from ..exceptions import BrokerError
 from ..runtime import forks
+from ..telemetry.tracing import untraced
 from .recovery import log_recovered
 from .relay import Relay
 
@@ -92,6 +93,7 @@ class Keeper:
         if own.is_behind and not own.outage.failing:
             self._wake.set()
 
+    @untraced()
     def _run(self) -> None:
         while True:
             self._wake.wait(POLL_INTERVAL)

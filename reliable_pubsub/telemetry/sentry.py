@@ -1,7 +1,10 @@
 """Sentry's scopes, if the project has set Sentry up. The SDK is no dependency of ours."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+from uuid import uuid4
 
 
 def sdk() -> Any:
@@ -15,3 +18,14 @@ def fork_scopes() -> None:
     scope = sys.modules["sentry_sdk"].Scope
     scope.set_isolation_scope(scope.get_isolation_scope().fork())
     scope.set_current_scope(scope.get_current_scope().fork())
+
+
+@contextmanager
+def unsampled() -> Iterator[None]:
+    """From version 3 on, a query outside any span is a trace of its own. Errors still get out."""
+    module = sys.modules["sentry_sdk"]
+    with module.isolation_scope():
+        module.get_current_scope().clear()  # A thread inherits the span of the one that starts it.
+        trace_id, span_id, sampled = uuid4().hex, uuid4().hex[:16], 0
+        module.continue_trace({"sentry-trace": f"{trace_id}-{span_id}-{sampled}"})
+        yield

@@ -3,7 +3,7 @@
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,6 +11,7 @@ import msgspec
 
 from ..message import Message
 from ..runtime import private
+from . import sentry
 from .log import brief, describe
 
 _process_span: ContextVar[Any] = ContextVar("process_span", default=None)
@@ -29,9 +30,13 @@ def enabled() -> bool:
 @contextmanager
 def untraced() -> Iterator[None]:
     """Hide a background thread's polling from auto-instrumentation. It can decorate, too."""
-    # Every instrumentation has imported this. Without one, there is nothing to hide from.
-    utils = sys.modules.get("opentelemetry.instrumentation.utils")
-    with getattr(utils, "suppress_instrumentation", nullcontext)():
+    with ExitStack() as stack:
+        # Each of OpenTelemetry's instrumentations has imported this.
+        utils: Any = sys.modules.get("opentelemetry.instrumentation.utils")
+        if hasattr(utils, "suppress_instrumentation"):
+            stack.enter_context(utils.suppress_instrumentation())
+        if sentry.sdk():
+            stack.enter_context(sentry.unsampled())
         yield
 
 

@@ -86,6 +86,38 @@ def test_a_report_has_what_its_own_attempt_set_and_nothing_of_anothers(
         assert each["seen"] == [*expected, False]
 
 
+TWO_RECEIVERS = """
+import contextvars
+from asgiref.sync import sync_to_async
+
+step = contextvars.ContextVar("step", default=None)
+
+@receiver(message_received)
+def first(**kwargs):
+    step.set("first")
+    raise Reject("No.")
+
+@receiver(message_received)
+def second(**kwargs):
+    step.set("second")
+    raise Reject("No.")
+
+@receiver(message_failed)
+async def observe(receiver, **kwargs):
+    note(None, "heard", receiver=receiver.__name__, step=await sync_to_async(step.get)())
+"""
+
+
+def test_each_receivers_report_has_the_context_as_it_left_it(project):
+    project.receivers(TWO_RECEIVERS)
+    publish_many("orders", [1])
+
+    project.burst()
+
+    heard = [(each["receiver"], each["step"]) for each in project.notes("heard")]
+    assert heard == [("first", "first"), ("second", "second")]
+
+
 SCHEMAS = """
 import contextlib, logging
 from asgiref.sync import sync_to_async

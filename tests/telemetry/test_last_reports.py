@@ -10,7 +10,11 @@ from reliable_pubsub import publish
 REPORTERS = """
 import logging, logging.handlers, queue
 import sentry_sdk
-from opentelemetry import trace
+from opentelemetry import _logs as logs, metrics, trace
+from opentelemetry.sdk._logs import LoggerProvider
+from opentelemetry.sdk._logs.export import BatchLogRecordProcessor, ConsoleLogRecordExporter
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import ConsoleMetricExporter, PeriodicExportingMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from sentry_sdk.integrations.logging import LoggingIntegration
@@ -53,12 +57,34 @@ provider = TracerProvider()
 provider.add_span_processor(BatchSpanProcessor(Exporter(), schedule_delay_millis=600_000))
 trace.set_tracer_provider(provider)
 
-@receiver(message_received)
-def hang(message, **kwargs):
+reader = PeriodicExportingMetricReader(ConsoleMetricExporter(), export_interval_millis=600_000)
+metrics.set_meter_provider(MeterProvider([reader]))
+
+logs.set_logger_provider(provider := LoggerProvider())
+provider.add_log_record_processor(
+    BatchLogRecordProcessor(ConsoleLogRecordExporter(), schedule_delay_millis=600_000)
+)
+
+def begin(message):
+    metrics.get_meter("test").create_counter("queued_metric").add(1)
+    logs.get_logger("test").emit(body="queued_record")
     sentry_sdk.set_user({"id": "ann"})
     trace.get_tracer("test").start_span("work").end()
     note(message, "started")
+"""
+
+HANGS = """
+@receiver(message_received)
+def hang(message, **kwargs):
+    begin(message)
     threading.Event().wait()
+"""
+
+AWAITS = """
+@receiver(message_received)
+async def hang(message, **kwargs):
+    begin(message)
+    await asyncio.Event().wait()
 """
 
 
@@ -74,13 +100,17 @@ def reporters_of(project, text):
 EVERY_REPORTER = {"queue", "simple queue", "buffer", "sentry"}
 
 
-def test_a_hang_reaches_every_reporter_with_its_context(project):
+@pytest.mark.parametrize("receiver", [HANGS, AWAITS], ids=["sync", "async"])
+def test_a_hang_reaches_every_reporter_with_its_context(project, receiver):
     project.configure({"orders": {"HANDLER_TIMEOUT": 0.3}})
-    project.receivers(REPORTERS)
+    project.receivers(REPORTERS + receiver)
     publish("orders", 1)
 
-    assert project.start("run_consumer").wait_for_exit() == 75
+    consumer = project.start("run_consumer")
 
+    assert consumer.wait_for_exit() == 75
+    assert "queued_metric" in consumer.output
+    assert "queued_record" in consumer.output
     assert reporters_of(project, "has run past its HANDLER_TIMEOUT") == EVERY_REPORTER
     assert reporters_of(project, "next attempt in") == EVERY_REPORTER
     errors = [each for each in project.notes("sentry") if each["text"].startswith("Message")]
@@ -90,7 +120,7 @@ def test_a_hang_reaches_every_reporter_with_its_context(project):
 
 
 def test_the_end_of_a_childs_grace_period_reaches_every_reporter(project):
-    project.receivers(REPORTERS)
+    project.receivers(REPORTERS + HANGS)
     publish("orders", 1)
     consumer = project.start("run_consumer", "--grace", "0", "--processes", "1")
     project.wait_for_notes(1, "started")
@@ -103,6 +133,7 @@ def test_the_end_of_a_childs_grace_period_reaches_every_reporter(project):
 def test_a_crash_is_reported_and_a_stuck_handler_holds_up_neither_that_nor_the_exit(project):
     project.receivers(
         REPORTERS
+        + HANGS
         + """
 from reliable_pubsub.consumer.loop import spawn
 

@@ -56,6 +56,7 @@ def test_a_trace_goes_through_the_outbox_and_retries(project, tmp_path, kind, co
     attempts, works = project.notes("process orders"), project.notes("work")
     assert send["parent_id"] == span_id(request)
     assert [each["parent_id"] for each in attempts] == [span_id(send)] * 3
+    assert [list(map(span_id, each["links"])) for each in attempts] == [[span_id(send)]] * 3
     assert [each["parent_id"] for each in works] == list(map(span_id, attempts))
     assert len({each["context"]["trace_id"] for each in [request, send, *attempts, *works]}) == 1
     assert [(n["tenant"], n["headers"]["own"]) for n in project.notes()] == [("acme", "kept")] * 3
@@ -101,3 +102,25 @@ def test_a_batch_has_one_span_and_other_messages_start_their_own_trace(project):
     assert refused["attributes"]["error.type"] == "InvalidMessage"
     parents = [each["parent_id"] for each in project.notes("process orders")]
     assert parents == [span_id(batch), span_id(batch), None, None]
+    assert [len(each["links"]) for each in project.notes("process orders")] == [1, 1, 0, 0]
+
+
+def test_a_batch_receiver_gets_its_batch_whole_under_a_span_linked_to_each_sender(project):
+    project.receivers(
+        TRACED.format(kind="def")
+        + """
+message_received.disconnect(handle)
+
+@receiver(batch_received, sender="orders")
+def handle_batch(messages, **kwargs):
+    note(None, "batch", size=len(messages))
+"""
+    )
+    project.python('publish_many("orders", [1, 2]); publish("orders", 3)')
+    publish("orders", 4)
+
+    project.burst()
+
+    assert [each["size"] for each in project.notes("batch")] == [4]
+    [attempt], sends = project.notes("process orders"), project.notes("send orders")
+    assert list(map(span_id, attempt["links"])) == list(map(span_id, sends))
