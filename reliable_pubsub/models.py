@@ -48,7 +48,7 @@ class ProcessedMessage(models.Model):
     channel = NameField(max_length=200)
     group = NameField(max_length=100)
     message_id = NameField(max_length=MAX_ID_LENGTH)
-    scope = NameField(max_length=MAX_ID_LENGTH, null=True, blank=True)  # noqa: DJ001
+    scope = NameField(max_length=MAX_ID_LENGTH, null=True, blank=True)
     published_at = models.DateTimeField()
     processed_at = models.DateTimeField()
     attempt = models.PositiveIntegerField()
