@@ -15,7 +15,7 @@ from ..exceptions import InvalidMessage
 from ..message import Delay, Id, Outgoing
 from ..telemetry import tracing
 from . import cancelling, direct, publisher, routing
-from .sender import sender
+from .sender import get_sender
 
 
 async def apublish(
@@ -36,7 +36,7 @@ async def apublish(
     if entry is None:
         return (await _publish_all(config, options, Outgoing(data, id, headers, delay, at)))[0]
     entry.id = entry.id or new_id()
-    await sender.send(options, entry)
+    await get_sender().send(options, entry)
     return entry.id
 
 
@@ -48,7 +48,7 @@ async def apublish_many(channel: str, items: Iterable[Any]) -> list[str]:
 
 async def acancel(channel: str, id: Id) -> bool | None:
     outcome = await sync_to_async(cancelling.begin)(channel, id)
-    return await sender.call(outcome) if callable(outcome) else outcome
+    return await get_sender().call(outcome) if callable(outcome) else outcome
 
 
 async def _publish_all(
@@ -58,7 +58,7 @@ async def _publish_all(
         # On the ORM's thread, which is the one that knows of a surrounding transaction.
         runs = await sync_to_async(publisher.begin)(config, channel, items, trace)
         if runs and len(trace.ids) == 1:
-            await sender.send(channel, runs[0][0][0])
+            await get_sender().send(channel, runs[0][0][0])
         elif runs:
-            await sender.call(direct.send, channel, runs, monotonic() + PATIENCE)
+            await get_sender().call(direct.send, channel, runs, monotonic() + PATIENCE)
     return trace.ids

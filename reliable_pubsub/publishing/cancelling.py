@@ -14,7 +14,7 @@ from ..db import outbox, processed
 from ..exceptions import BrokerError, InvalidMessage, PublishError, PublishUncertain
 from ..message import Id
 from . import cancellation_rows, memory, relay
-from .keeper import REQUEST_PATIENCE, keeper
+from .keeper import REQUEST_PATIENCE, get_keeper
 from .routing import captures, on_commit, on_wrong_thread, write_rows
 
 # The answer or, if only Redis is left to ask, the call that does.
@@ -84,5 +84,5 @@ def _cancel_through_outbox(channel: Channel, entry: Entry) -> bool | None:
         found = any(cancellation_rows.send(channel, [entry], monotonic() + REQUEST_PATIENCE).dues)
     except (BrokerError, DatabaseError) as error:
         own.failed(error)
-    keeper.send(own, None, 0)  # It sweeps if that is due, and otherwise only keeps watch.
+    get_keeper().send(own, None, 0)  # It sweeps if that is due, and otherwise only keeps watch.
     return found

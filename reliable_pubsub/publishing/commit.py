@@ -9,7 +9,7 @@ from ..content.records import Entry
 from ..db.boundary import has_failed_transaction
 from ..runtime import private
 from . import relay
-from .keeper import keeper
+from .keeper import get_keeper
 from .sweep import SEND_WITHIN
 
 MOST_BYTES = 8 * 1024 * 1024
@@ -48,7 +48,7 @@ class _Watch:
         finally:
             while self.written:
                 _, written = self.written.popitem()
-                keeper.expect(written.relay, written)
+                get_keeper().expect(written.relay, written)
 
 
 class _Written:
@@ -74,7 +74,7 @@ class _Written:
         entries = self._entries if is_sure and len(self._entries) == self._rows else None
         self._entries, self.epoch = [], None
         self.relay.uncalled.discard(self)
-        keeper.send(self.relay, entries, self._rows)
+        get_keeper().send(self.relay, entries, self._rows)
 
 
 def send_on_commit(connection: Any, channel: Channel, entries: Sequence[Entry]) -> None:

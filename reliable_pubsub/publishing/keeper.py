@@ -132,6 +132,4 @@ class Keeper:
             self._wake.set()
 
 
-keeper = Keeper()
-# A forked child has no such thread.
-forks.in_each_child(keeper.__init__)  # type: ignore[misc]
+get_keeper = forks.per_process(Keeper)

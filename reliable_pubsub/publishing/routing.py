@@ -18,7 +18,7 @@ from ..exceptions import BrokerError, PublishError
 from ..telemetry.log import about, logger
 from . import cancellation_rows, commit, direct, memory, relay
 from .direct import Runs, entries_of
-from .keeper import REQUEST_PATIENCE, keeper
+from .keeper import REQUEST_PATIENCE, get_keeper
 
 # testing.capture_published() adds a function here, which then gets the messages instead.
 captures: list[Callable[[Channel, Sequence[Entry]], None]] = []
@@ -89,7 +89,7 @@ def _must_queue(channel: Channel, runs: Runs) -> bool:
         if not (channel.outbox and outbox.table.exists()):
             return False
         if own.needs_sweep():
-            keeper.send(own, None, 0)
+            get_keeper().send(own, None, 0)
         ahead = own.rows_ahead_of(entries) if channel.ordering_key else []
         if ahead is None:
             return True
@@ -110,7 +110,7 @@ def _must_queue(channel: Channel, runs: Runs) -> bool:
 
 def _send_through_outbox(channel: Channel, runs: Runs) -> None:
     write_rows(channel, entries := entries_of(runs))
-    keeper.send(relay.of(channel), entries, len(entries))
+    get_keeper().send(relay.of(channel), entries, len(entries))
 
 
 def write_rows(channel: Channel, entries: list[Entry]) -> None:

@@ -116,6 +116,4 @@ def _settle(outcomes: list[tuple[_Call, Exception | None]]) -> None:
             call.future.set_exception(error) if error else call.future.set_result(None)
 
 
-sender = Sender()
-# A forked child has no such threads.
-forks.in_each_child(sender.__init__)  # type: ignore[misc]
+get_sender = forks.per_process(Sender)

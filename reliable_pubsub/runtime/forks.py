@@ -1,18 +1,32 @@
-"""Resets state after a fork, and ends a receiver's child before it becomes a second consumer."""
+"""Gives each process its own state, and ends a receiver's child before it becomes a second consumer."""
 
 import contextlib
 import os
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
+
+T = TypeVar("T")
 
 pid = os.getpid()  # Compare it before and after calling the project's code.
 
 
-def in_each_child(reset: Callable[[], object]) -> None:
-    if hasattr(os, "register_at_fork"):  # Windows has no fork.
-        os.register_at_fork(after_in_child=reset)
+def per_process(make: Callable[[], T]) -> Callable[[], T]:
+    """
+    Return a function that gives this process's own object, such as one with threads or locks.
+
+    It asks for the process's id each time, since uWSGI forks in C, where no hook of Python's runs.
+    """
+    by_pid: dict[int, T] = {}
+
+    def get() -> T:
+        try:
+            return by_pid[os.getpid()]
+        except KeyError:
+            return by_pid.setdefault(os.getpid(), make())  # Threads that race get the same one.
+
+    return get
 
 
 def _note_fork() -> None:
@@ -20,7 +34,8 @@ def _note_fork() -> None:
     pid = os.getpid()
 
 
-in_each_child(_note_fork)
+if hasattr(os, "register_at_fork"):  # Windows has no fork.
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 def attempt(function: Callable[..., object], **kwargs: Any) -> BaseException | None:

@@ -148,8 +148,8 @@ def test_thousands_of_publishes_in_a_transaction_are_sent_in_order_and_in_bulk(
 def test_a_request_leaves_a_long_backlog_of_others_to_its_thread(shop, monkeypatch):
     monkeypatch.setattr(keeper, "REQUEST_WORK", 0)
     ids = leave_rows(items=range(3000))
-    answered, see_to = threading.Event(), keeper.keeper._see_to
-    monkeypatch.setattr(keeper.keeper, "_see_to", lambda own: answered.wait(20) and see_to(own))
+    answered, see_to = threading.Event(), keeper.get_keeper()._see_to
+    monkeypatch.setattr(keeper.get_keeper(), "_see_to", lambda own: answered.wait(20) and see_to(own))
 
     ids += commit()
     sent_by_request = len(stored_ids())
