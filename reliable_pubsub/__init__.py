@@ -12,8 +12,7 @@ from .exceptions import (
 )
 from .message import Message, Outgoing
 from .publishing.asynchronous import acancel, apublish, apublish_many
-from .publishing.cancelling import cancel
-from .publishing.publisher import publish, publish_many
+from .publishing.publisher import cancel, publish, publish_many
 from .publishing.recovery import recover_lost_messages
 
 __all__ = [

@@ -3,6 +3,7 @@ from django.core import checks
 from django.utils.module_loading import autodiscover_modules
 
 from .checks import check_settings
+from .testing import mode
 
 
 class ReliablePubSubConfig(AppConfig):
@@ -11,5 +12,6 @@ class ReliablePubSubConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        mode.install(self)
         checks.register(check_settings, "reliable_pubsub")
         autodiscover_modules("receivers")

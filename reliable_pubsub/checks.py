@@ -10,7 +10,7 @@ from django.core import checks
 from . import signals
 from .broker import location
 from .conf import Config, SettingsError, classes, get_config
-from .conf.environment import assuming
+from .conf.environment import PRODUCTION, pinned
 from .conf.values import nearest, signature
 from .consumer import routes
 from .db import outbox, processed
@@ -20,7 +20,7 @@ SIGNALS = [getattr(signals, name) for name in signals.__all__]
 UNIQUE_FIELD = re.compile(r"(?i)(event|message|msg)[_-]?(uu)?id")
 
 
-@assuming(in_tests=False)  # A test run checks the settings as they will be in production.
+@pinned(PRODUCTION)  # Wherever they run, checks judge the settings as production will read them.
 def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
     try:
         config = get_config()

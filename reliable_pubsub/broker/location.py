@@ -13,7 +13,6 @@ from redis import Redis
 from redis.connection import parse_url
 
 from ..conf import Config, SettingsError
-from ..conf.options import NO_REDIS
 from ..conf.values import nearest
 from ..exceptions import OperationError
 
@@ -87,8 +86,8 @@ def other_numbers(config: Config) -> dict[int, str]:
 
 
 def _cache(config: Config) -> dict[str, Any]:
-    if config.in_memory:
-        raise OperationError(NO_REDIS)
+    if config.why_no_redis:
+        raise OperationError(config.why_no_redis)
     if any(char in config.redis for char in "/@") or (
         ":" in config.redis and config.redis not in settings.CACHES
     ):

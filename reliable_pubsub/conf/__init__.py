@@ -1,6 +1,5 @@
 """Reads and checks the RELIABLE_PUBSUB setting, lazily."""
 
-import sys
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -10,8 +9,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 
-from . import classes, values
-from .environment import in_tests
+from . import classes, environment, values
 from .options import PER_CHANNEL, TEST, TOP_LEVEL, Channel, Config, Options
 
 __all__ = ["Channel", "Config", "SettingsError", "get_config"]
@@ -28,12 +26,11 @@ class SettingsError(ImproperlyConfigured):
 
 
 def get_config() -> Config:
-    # Every publish() comes here. Production never imports that module, and so skips in_tests().
-    return _load("django.test.utils" in sys.modules and in_tests())
+    return _load(environment.current())
 
 
 @cache
-def _load(for_tests: bool) -> Config:
+def _load(where: environment.Environment) -> Config:
     problems: list[Problem] = []
     given = getattr(settings, "RELIABLE_PUBSUB", {})
     top = _read(TOP_LEVEL, given, "RELIABLE_PUBSUB", problems)
@@ -63,9 +60,7 @@ def _load(for_tests: bool) -> Config:
     # An option that could not be read would also look like a conflict.
     if problems := problems or [("E003", text) for text in conflicts]:
         raise SettingsError(problems)
-    if for_tests:
-        top |= test or {"in_memory": True}
-    return Config(channels, **top)
+    return where.adapt(Config(channels, **top, **test))
 
 
 def _read(known: Options, given: Any, where: str, problems: list[Problem]) -> dict[str, Any]:

@@ -1,52 +1,46 @@
-"""Tells whether Django's test environment is set up in this process, and which test is running."""
+"""
+What surrounds this process: production, unless a layer above detects something else.
 
-import sys
-from collections.abc import Iterator
+Lower layers ask an Environment what they may do, and never which one it is.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from traceback import walk_stack
-from types import FrameType
-from typing import Any
 
-from ..runtime import private
-
-# The functions that run one test, or prepare for many: pytest's, unittest's and Django's.
-_SCOPES = ("runtestprotocol", "TestCase.run", "setUpClass", "setup_databases")
-
-_assumed: ContextVar[bool | None] = ContextVar("assumed", default=None)
+from .options import Config
 
 
-def test_run() -> Any:
-    """Return an object that lasts as long as the test run, or None outside one."""
-    # mail.outbox would be no proof: the locmem backend makes one in any process.
-    utils = sys.modules.get("django.test.utils")
-    return private.saved_by_test_setup(utils)
+class Environment:
+    """Production. reliable_pubsub.testing has the only other one."""
+
+    # Threads may use the database on connections of their own, when nobody has asked them to.
+    shares_database = True
+
+    def adapt(self, config: Config) -> Config:
+        """Return the settings as they apply here."""
+        return config
+
+    def replace_consumer(self, channels: Sequence[str], *, burst: bool, is_parent: bool) -> bool:
+        """Do the work of `run_consumer` in some other way and return True, or refuse it."""
+        return False
 
 
-def in_tests() -> bool:
-    assumed = _assumed.get()
-    return test_run() is not None if assumed is None else assumed
+PRODUCTION = Environment()
+
+detect: Callable[[], Environment] = lambda: PRODUCTION  # noqa: E731 - The app replaces it.
+_pinned: ContextVar[Environment | None] = ContextVar("pinned", default=None)
+
+
+def current() -> Environment:
+    return _pinned.get() or detect()
 
 
 @contextmanager
-def assuming(in_tests: bool) -> Iterator[None]:
-    token = _assumed.set(in_tests)
+def pinned(environment: Environment) -> Iterator[None]:
+    """Stay in an environment. A thread's work must end where it began, whatever happens later."""
+    token = _pinned.set(environment)
     try:
         yield
     finally:
-        _assumed.reset(token)
-
-
-def current_test() -> dict[str, FrameType]:
-    """
-    Return a value that stays equal for the length of one test, on every thread.
-
-    No signal is sent between tests, and mail.outbox is no guide, since tests empty it themselves.
-    """
-    return {
-        name: frame
-        for innermost in sys._current_frames().values()
-        for frame, _ in walk_stack(innermost)
-        for name in (frame.f_code.co_name, frame.f_code.co_qualname)
-        if name in _SCOPES
-    }
+        _pinned.reset(token)

@@ -12,7 +12,6 @@ from . import values as v
 Rule = tuple[str, ...] | Callable[[Any], Any] | str
 Options = dict[str, tuple[str, v.Reader]]  # By key: the attribute, and its reader.
 MIB = 1024 * 1024
-NO_REDIS = "Tests reach no Redis, and this needs one. Name one in RELIABLE_PUBSUB['TEST']['REDIS']."
 
 
 def setting(default: Any, read: v.Reader, name: str | None = None) -> Any:
@@ -77,7 +76,8 @@ class Config:
     database: str | None = setting(None, v.optional(v.text))
     prefix: str = setting("pubsub", v.name)
     middleware: tuple[type, ...] = setting((), middleware.read)
-    in_memory: bool = False  # In a test run whose TEST names no Redis.
+    test_redis: str | None = field(default=None, repr=False)
+    why_no_redis: str = ""  # Set by an environment that has none, as the error for what needs one.
 
     @cached_property
     def middleware_instances(self) -> tuple[Any, ...]:
@@ -110,4 +110,4 @@ TOP_LEVEL = _options(Config) | {
     "DEFAULTS": ("DEFAULTS", v.mapping("{'FORMAT': 'text'}")),
     "TEST": ("TEST", v.mapping("{'REDIS': 'redis://localhost:6379/9'}")),
 }
-TEST: Options = {"REDIS": TOP_LEVEL["REDIS"]}
+TEST: Options = {"REDIS": ("test_redis", v.text)}

@@ -9,7 +9,7 @@ from functools import cache
 from queue import Empty, SimpleQueue
 from time import monotonic
 
-from ..conf.environment import in_tests
+from ..conf import environment
 from ..content.records import Delivery, Failure
 from ..db import health
 from ..telemetry.meter import Meter
@@ -93,7 +93,9 @@ class Workers:
         receivers = lane.route.receivers()  # The async ones are last.
         if not receivers or lane.channel.db_log or self._has_middleware:
             return False
-        return receivers[-1].is_async if self._is_pooled else receivers[0].is_async > in_tests()
+        if self._is_pooled:
+            return receivers[-1].is_async
+        return receivers[0].is_async and environment.current().shares_database
 
     def _run_on_thread(self, job: Job) -> None:
         with self._guarded():

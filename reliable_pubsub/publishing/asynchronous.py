@@ -1,20 +1,18 @@
 """apublish() and its variants. They wait for Redis off the ORM's thread, except in the outbox."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from datetime import datetime
-from time import monotonic
 from typing import Any
 
 from asgiref.sync import sync_to_async
 
-from ..broker.client import PATIENCE
 from ..conf import Channel, Config, get_config
-from ..content.identity import new_id
+from ..db import outbox
 from ..exceptions import InvalidMessage
 from ..message import Delay, Id, Outgoing
 from ..telemetry import tracing
-from . import cancelling, direct, publisher, routing
+from . import backends, publisher
+from .batch import Batch, Items, checked_items, prepare
 from .sender import get_sender
 
 
@@ -27,38 +25,44 @@ async def apublish(
     delay: Delay | None = None,
     at: datetime | None = None,
 ) -> str:
-    config = get_config()
-    options, entry = config.channel(channel, InvalidMessage), None
-    is_plain = delay is None and at is None and not (config.middleware or tracing.enabled())
-    if is_plain and routing.never_diverts(config, options):
-        with suppress(Exception):  # A lazy value may need the ORM. If not, it fails again.
-            entry = publisher.prepare(config, options, data, id, headers)
-    if entry is None:
-        return (await _publish_all(config, options, Outgoing(data, id, headers, delay, at)))[0]
-    entry.id = entry.id or new_id()
-    await get_sender().send(options, entry)
-    return entry.id
+    return (await _publish(channel, Outgoing(data, id, headers, delay, at)))[0]
 
 
 async def apublish_many(channel: str, items: Iterable[Any]) -> list[str]:
-    config = get_config()
-    options = config.channel(channel, InvalidMessage)
-    return await _publish_all(config, options, publisher.checked_items(items))
+    return await _publish(channel, checked_items(items))
 
 
 async def acancel(channel: str, id: Id) -> bool | None:
-    outcome = await sync_to_async(cancelling.begin)(channel, id)
+    outcome = await sync_to_async(publisher.begin_cancelling)(channel, id)
     return await get_sender().call(outcome) if callable(outcome) else outcome
 
 
-async def _publish_all(
-    config: Config, channel: Channel, items: Iterable[Any] | Outgoing
-) -> list[str]:
+async def _publish(name: str, items: Items) -> list[str]:
+    config = get_config()
+    channel = config.channel(name, InvalidMessage)
     with tracing.sending(channel.name) as trace:
-        # On the ORM's thread, which is the one that knows of a surrounding transaction.
-        runs = await sync_to_async(publisher.begin)(config, channel, items, trace)
-        if runs and len(trace.ids) == 1:
-            await get_sender().send(channel, runs[0][0][0])
-        elif runs:
-            await get_sender().call(direct.send, channel, runs, monotonic() + PATIENCE)
-    return trace.ids
+        batch, is_taken = _prepare_on_loop(config, channel, items, trace.headers), False
+        if batch is None:
+            # On the ORM's thread, which is the one that knows of a surrounding transaction.
+            begin = sync_to_async(publisher.begin)
+            batch, is_taken = await begin(config, channel, items, trace.headers)
+        trace.ids = batch.ids
+        if not is_taken:
+            await get_sender().send(batch)
+    return batch.ids
+
+
+def _prepare_on_loop(
+    config: Config, channel: Channel, items: Items, trace: Mapping[str, str]
+) -> Batch | None:
+    """Spare the trip to the ORM's thread, or return None if the database may have a part."""
+    if config.middleware or not isinstance(items, Outgoing):  # An iterable may be a query.
+        return None
+    # We can't see the caller's own transaction from here, so we count that of any thread.
+    has_delay = items.delay is not None or items.at is not None
+    if backends.choose(config).detour(channel, outbox.any_transaction(), has_delay):
+        return None
+    try:
+        return prepare(config, channel, items, trace)
+    except Exception:  # A lazy value may need the ORM. Any other error comes again there.
+        return None

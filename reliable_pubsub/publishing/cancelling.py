@@ -1,4 +1,4 @@
-"""cancel(): straight to Redis, or through the outbox."""
+"""The ways of a cancellation: straight to Redis, or through the outbox."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,51 +7,33 @@ from time import monotonic
 from django.db import Error as DatabaseError
 
 from ..broker import schedule
-from ..conf import Channel, get_config
-from ..content import timing
+from ..conf import Channel
 from ..content.records import Entry
-from ..db import outbox, processed
-from ..exceptions import BrokerError, InvalidMessage, PublishError, PublishUncertain
-from ..message import Id
-from . import cancellation_rows, memory, relay
+from ..db import outbox
+from ..exceptions import BrokerError, PublishError, PublishUncertain
+from . import cancellation_rows, relay
 from .keeper import REQUEST_PATIENCE, get_keeper
-from .routing import captures, on_commit, on_wrong_thread, write_rows
+from .routing import on_commit, refuse_wrong_thread, write_rows
 
 # The answer or, if only Redis is left to ask, the call that does.
-Outcome = bool | None | Callable[[], bool]
+Cancelled = bool | None | Callable[[], bool]
 
 
-def cancel(channel: str, id: Id) -> bool | None:
-    """
-    Withdraw a message that is not yet due, and free its id. Return whether there was one.
-
-    None means that it happens later: when the transaction commits, or the outbox reaches Redis.
-    """
-    return _finish(begin(channel, id))
-
-
-def begin(channel: str, id: Id) -> Outcome:
+def begin(channel: Channel, cancellation: Entry) -> Cancelled:
     """Do the part that needs the caller's database connections."""
-    config = get_config()
-    options = config.channel(channel, InvalidMessage)
-    entry, open_now = timing.cancellation(options, id), outbox.open_transactions()
-    if captures:
-        return None
-    if not open_now and processed.is_receiving():
-        raise on_wrong_thread("cancel")
-    if config.in_memory:
-        return memory.cancel(options, entry.id)
-    if not open_now:
-        return _cancel(options, entry)
-    on_commit(options, [entry], open_now, lambda: _finish(_cancel(options, entry)))
+    transactions = outbox.open_transactions()
+    refuse_wrong_thread("cancel", transactions)
+    if not transactions:
+        return _cancel(channel, cancellation)
+    on_commit(channel, [cancellation], transactions, lambda: finish(_cancel(channel, cancellation)))
     return None
 
 
-def _finish(outcome: Outcome) -> bool | None:
+def finish(outcome: Cancelled) -> bool | None:
     return outcome() if callable(outcome) else outcome
 
 
-def _cancel(channel: Channel, entry: Entry) -> Outcome:
+def _cancel(channel: Channel, entry: Entry) -> Cancelled:
     try:
         has_rows = channel.outbox == "always" or bool(
             channel.outbox and outbox.table.exists() and outbox.with_ids(channel.name, [entry.id])

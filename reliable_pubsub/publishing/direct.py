@@ -6,14 +6,12 @@ from ..broker import admission
 from ..conf import Channel
 from ..content.records import Entry
 from ..exceptions import BrokerError, PublishError, PublishUncertain
-
-# Runs of entries that fit one script, each with the token that its generated ids share, or "".
-Runs = list[tuple[Sequence[Entry], str]]
+from .batch import Batch
 
 
-def send(channel: Channel, runs: Runs, deadline: float = 0) -> None:
-    accepted, error = 0, None
-    for run, token in runs:
+def send(batch: Batch, deadline: float = 0) -> None:
+    channel, accepted, error = batch.channel, 0, None
+    for run, token in batch.runs:
         try:
             result = admission.admit(
                 channel, run, echo=channel.plain_pubsub, token=token, deadline=deadline
@@ -27,7 +25,7 @@ def send(channel: Channel, runs: Runs, deadline: float = 0) -> None:
             break
     if error:
         error.accepted = accepted
-        if (total := len(entries_of(runs))) > 1:
+        if (total := len(batch.entries)) > 1:
             error.args = (f"{error} {accepted:,} of {total:,} were accepted.",)
         raise error
 
@@ -43,7 +41,3 @@ def explain(channel: Channel, run: Sequence[Entry], cause: BrokerError) -> Publi
         error.ids = [entry.id for entry in run]
     error.__cause__ = cause
     return error
-
-
-def entries_of(runs: Runs) -> list[Entry]:
-    return [entry for run, _ in runs for entry in run]

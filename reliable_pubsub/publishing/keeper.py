@@ -15,6 +15,7 @@ from django.db import Error, connections
 
 from ..broker.client import PATIENCE
 from ..conf import environment, get_config
+from ..conf.environment import Environment
 from ..content.records import Entry
 from ..exceptions import BrokerError
 from ..runtime import forks
@@ -31,7 +32,7 @@ class Keeper:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._wake = threading.Event()
-        self._kept: dict[Relay, bool] = {}  # With whether they belong to a test run.
+        self._kept: dict[Relay, Environment] = {}  # With where their rows were written.
         self._is_running = False
         # Once Redis has been slow, requests leave it to the thread, until that finds it quick.
         self._slow: set[Relay] = set()
@@ -81,11 +82,11 @@ class Keeper:
 
     def _keep(self, own: Relay) -> None:
         if own not in self._kept or not self._is_running:
-            # In a test, a thread that reads the database could lock it or outlive it.
-            if (in_tests := environment.in_tests()) and not own.is_behind:
+            here = environment.current()
+            if not (here.shares_database or own.is_behind):
                 return
             with self._lock, suppress(RuntimeError):  # The process is ending, or out of threads.
-                self._kept[own] = in_tests
+                self._kept[own] = here
                 if not self._is_running:
                     threading.Thread(target=self._run, name="pubsub-outbox", daemon=True).start()
                     self._is_running = True
@@ -103,18 +104,17 @@ class Keeper:
                 if not (kept := self._kept.copy()):
                     self._is_running = False
                     return
-            for own, in_tests in kept.items():
-                # A test run may end at any moment, and its rows must not reach the real Redis then.
-                with environment.assuming(in_tests):
+            for own, origin in kept.items():
+                with environment.pinned(origin):
                     self._see_to(own)
             with suppress(Error):
                 connections.close_all()
 
     def _is_wanted(self, own: Relay) -> bool:
-        if self._kept[own] != environment.in_tests() or not own.has_rows:
+        if self._kept[own] is not environment.current() or not own.has_rows:
             return False
         is_current = get_config().channels.get(own.channel.name) is own.channel
-        return is_current and (own.is_behind or not self._kept[own])
+        return is_current and (own.is_behind or self._kept[own].shares_database)
 
     def _see_to(self, own: Relay) -> None:
         started, sent = monotonic(), 0

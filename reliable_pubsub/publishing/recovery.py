@@ -64,8 +64,8 @@ def recover_now(
     groups: Sequence[tuple[Channel, str | None]], reason: str, outbox_of: str | None = None
 ) -> int:
     """Run a whole pass on this thread, and raise if Redis failed. It relays one outbox, or all."""
-    if get_config().in_memory:
-        return 0  # Nothing gets lost there.
+    if get_config().why_no_redis:
+        return 0  # Nothing was sent to one, so nothing can be missing from it.
     findings = recover(list(dict.fromkeys(channel for channel, _ in groups)), lambda: groups)
     try:
         findings.counts.update(relay.relay_all(only=outbox_of)[0])

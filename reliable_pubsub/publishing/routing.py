@@ -1,6 +1,6 @@
-"""Decides whether messages go through the outbox, or wait for a commit, rather than go straight."""
+"""Chooses the way to Redis: straight there, through the outbox, or after a commit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -10,56 +10,58 @@ from django.db import connections, transaction
 
 from ..broker import admission
 from ..broker.receipts import Progress, progress
-from ..conf import Channel, Config
+from ..conf import Channel
 from ..content import timing
 from ..content.records import Entry
 from ..db import outbox, processed
 from ..exceptions import BrokerError, PublishError
 from ..telemetry.log import about, logger
-from . import cancellation_rows, commit, direct, memory, relay
-from .direct import Runs, entries_of
+from . import cancellation_rows, commit, direct, relay
+from .batch import Batch
 from .keeper import REQUEST_PATIENCE, get_keeper
 
-# testing.capture_published() adds a function here, which then gets the messages instead.
-captures: list[Callable[[Channel, Sequence[Entry]], None]] = []
+Transactions = dict[str, Any]  # The connections on which the caller is in one, by alias.
+# It runs on the caller's thread, and returns False if the batch can go straight to Redis after all.
+Detour = Callable[[Batch, Transactions], bool]
 
 
-def divert(config: Config, channel: Channel, runs: Runs, has_delays: bool) -> bool:
-    """Take care of the messages, unless they should go straight to Redis: then return False."""
-    open_now = outbox.open_transactions()
-    if captures:
-        captures[-1](channel, entries_of(runs))
-    elif not open_now and processed.is_receiving():
-        raise on_wrong_thread("publish")
-    elif config.in_memory:
-        memory.add(channel, entries_of(runs))
-    elif open_now:
-        send = _send_through_outbox if channel.outbox else direct.send
-        on_commit(channel, entries_of(runs), open_now, partial(send, channel, runs))
-    elif channel.outbox == "always" or (
-        (channel.ordering_key or has_delays) and _must_queue(channel, runs)
-    ):
-        _send_through_outbox(channel, runs)
-    else:
-        return False
+def detour(channel: Channel, in_transaction: bool, has_delays: bool) -> Detour | None:
+    """Return the way for messages that need the database, and None for all others."""
+    if in_transaction or processed.is_receiving():
+        return _with_the_commit
+    if channel.outbox == "always":
+        return _through_outbox
+    if channel.outbox and (channel.ordering_key or has_delays):
+        return _behind_waiting_rows
+    return None
+
+
+def _with_the_commit(batch: Batch, transactions: Transactions) -> bool:
+    refuse_wrong_thread("publish", transactions)
+    send = _send_through_outbox if batch.channel.outbox else direct.send
+    on_commit(batch.channel, batch.entries, transactions, partial(send, batch))
     return True
 
 
-def never_diverts(config: Config, channel: Channel) -> bool:
-    """Tell whether divert() would return False on any thread, for messages with no delay."""
-    reads_outbox = channel.outbox == "always" or (channel.outbox and channel.ordering_key)
-    return not (captures or config.in_memory or reads_outbox or outbox.any_transaction())
+def _through_outbox(batch: Batch, transactions: Transactions) -> bool:
+    _send_through_outbox(batch)
+    return True
 
 
-def on_wrong_thread(name: str) -> PublishError:
-    return PublishError(
-        "This receiver's DB_LOG transaction is on another thread, so a rollback would not "
-        f"undo {name}(). Use `await a{name}()`."
-    )
+def _behind_waiting_rows(batch: Batch, transactions: Transactions) -> bool:
+    return _must_queue(batch.channel, batch.entries) and _through_outbox(batch, transactions)
+
+
+def refuse_wrong_thread(name: str, transactions: Transactions) -> None:
+    if not transactions and processed.is_receiving():
+        raise PublishError(
+            "This receiver's DB_LOG transaction is on another thread, so a rollback would not "
+            f"undo {name}(). Use `await a{name}()`."
+        )
 
 
 def on_commit(
-    channel: Channel, entries: list[Entry], open_now: dict[str, Any], after: Callable[[], object]
+    channel: Channel, entries: list[Entry], open_now: Transactions, after: Callable[[], object]
 ) -> None:
     """Write the entries' rows in the transaction or, if that can't be, call `after` its commit."""
     ours = outbox.table.alias
@@ -82,11 +84,11 @@ def on_commit(
     transaction.on_commit(send, ours if ours in open_now else next(iter(open_now)))
 
 
-def _must_queue(channel: Channel, runs: Runs) -> bool:
+def _must_queue(channel: Channel, entries: list[Entry]) -> bool:
     """Tell whether Redis may lack an outbox row that these messages have to follow."""
-    own, entries = relay.of(channel), entries_of(runs)
+    own = relay.of(channel)
     try:
-        if not (channel.outbox and outbox.table.exists()):
+        if not outbox.table.exists():
             return False
         if own.needs_sweep():
             get_keeper().send(own, None, 0)
@@ -108,9 +110,9 @@ def _must_queue(channel: Channel, runs: Runs) -> bool:
         return True
 
 
-def _send_through_outbox(channel: Channel, runs: Runs) -> None:
-    write_rows(channel, entries := entries_of(runs))
-    get_keeper().send(relay.of(channel), entries, len(entries))
+def _send_through_outbox(batch: Batch) -> None:
+    write_rows(batch.channel, batch.entries)
+    get_keeper().send(relay.of(batch.channel), batch.entries, len(batch.entries))
 
 
 def write_rows(channel: Channel, entries: list[Entry]) -> None:

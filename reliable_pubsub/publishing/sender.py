@@ -9,7 +9,9 @@ from functools import partial
 from itertools import takewhile
 from queue import Empty, SimpleQueue
 from time import monotonic
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+import msgspec
 
 from ..broker import admission
 from ..broker.client import PATIENCE
@@ -17,7 +19,8 @@ from ..conf import Channel, environment
 from ..content.records import Entry
 from ..exceptions import BrokerError, Unavailable
 from ..runtime import forks
-from .direct import explain
+from . import direct
+from .batch import Batch
 
 T = TypeVar("T")
 
@@ -27,7 +30,7 @@ LEAST_TIME = 0.01  # With less left, sending would only make the outcome uncerta
 MOST_OTHER_CALLS = 256
 
 
-class _Call(NamedTuple):
+class _Call(msgspec.Struct):
     entry: Entry
     deadline: float
     future: asyncio.Future[None]
@@ -41,8 +44,12 @@ class Sender:
         self._queues: dict[Channel, SimpleQueue[_Call]] = {}
         self._others = ThreadPoolExecutor(MOST_OTHER_CALLS, "pubsub-call")
 
-    def send(self, channel: Channel, entry: Entry) -> asyncio.Future[None]:
-        call = _Call(entry, monotonic() + PATIENCE, asyncio.get_running_loop().create_future())
+    def send(self, batch: Batch) -> asyncio.Future[None]:
+        """A lone message joins the others that wait. Several have their own scripts and errors."""
+        channel, deadline = batch.channel, monotonic() + PATIENCE
+        if len(batch.entries) > 1:
+            return self.call(direct.send, batch, deadline)
+        call = _Call(batch.entries[0], deadline, asyncio.get_running_loop().create_future())
         with self._lock:
             if (calls := self._queues.get(channel)) is None:
                 serve = _pinned(self._serve, channel, calls := SimpleQueue[_Call]())
@@ -73,11 +80,11 @@ class Sender:
 
 
 def _pinned(function: Callable[..., T], *args: Any) -> Callable[[], T]:
-    """A test run may end at any moment, and its messages must not reach the real Redis then."""
-    in_tests = environment.in_tests()
+    """Return the call for another thread, which is to reach the same Redis as this one."""
+    origin = environment.current()
 
     def run() -> T:
-        with environment.assuming(in_tests):
+        with environment.pinned(origin):
             return function(*args)
 
     return run
@@ -94,7 +101,7 @@ def _admit(channel: Channel, waiting: list[_Call]) -> list[Exception | None]:
             raise Unavailable("Redis has not answered the calls before it in time")
         result = admission.admit(channel, entries, echo=channel.plain_pubsub, deadline=deadline)
     except BrokerError as cause:
-        return [explain(channel, [each], cause) for each in entries]
+        return [direct.explain(channel, [each], cause) for each in entries]
     except Exception as error:
         return [error] * len(entries)
     refused = [admission.backlog_full(channel, result) for _ in entries[result.accepted :]]

@@ -1,4 +1,4 @@
-"""Gives each process its own state, and ends a receiver's child before it becomes a second consumer."""
+"""Gives each process its own state, and keeps a receiver's child from becoming a consumer."""
 
 import contextlib
 import os

@@ -9,7 +9,7 @@ from django.db.models import TextChoices
 
 from reliable_pubsub import publish
 from reliable_pubsub.conf import SettingsError, get_config
-from reliable_pubsub.conf.environment import assuming
+from reliable_pubsub.conf.environment import PRODUCTION, pinned
 
 
 @dataclasses.dataclass
@@ -56,7 +56,7 @@ def only_problem(read, value):
 
 
 def test_the_defaults_are_the_documented_ones(read):
-    with assuming(in_tests=False):
+    with pinned(PRODUCTION):
         config = read({"CHANNELS": {"orders": {}}})
     channel = config.channel("orders")
 

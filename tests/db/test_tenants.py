@@ -47,6 +47,26 @@ def work(message):
 """
 FORGETFUL += EVERY_KIND
 
+TESTS = """
+from django.db import connection
+from django.test import TestCase
+from reliable_pubsub import publish
+from reliable_pubsub.testing import deliver, drain
+from django.core.management import call_command
+from app.models import Tenant
+
+class InATenant(TestCase):
+    def test_it(self):
+        connection.set_tenant(tenant := Tenant.objects.create(schema_name="acme"))
+        for channel in ["sync", "async", "logged", "async_logged"]:
+            publish(channel, 1)
+            drain()
+            publish(channel, 2)
+            call_command("run_consumer", "--burst")
+            deliver(channel, 3)
+            self.assertIs(connection.tenant, tenant)
+"""
+
 
 @pytest.fixture
 def tenants(project, database):
@@ -95,6 +115,16 @@ def test_each_message_starts_in_the_public_schema(tenants, concurrency):
     notes = tenants.notes()
     assert len(notes) == 40
     assert {each["channel"] for each in notes if each["schemas"] != ["public", "public"]} == set()
+
+
+@on_postgres
+def test_a_tests_receivers_start_in_the_public_schema_too(tenants):
+    tenants.receivers(FORGETFUL)
+    tenants.write("app/tests.py", TESTS)
+
+    tenants.manage("test", "app", "--noinput")
+
+    assert [each["schemas"] for each in tenants.notes()] == [["public", "public"]] * 12
 
 
 @pytest.mark.parametrize("app", ["reliable_pubsub", "reliable_pubsub.apps.ReliablePubSubConfig"])

@@ -11,8 +11,23 @@ IN_A_WORKER = """
 import ctypes, traceback
 from django.db import connections, transaction
 
+def is_asleep(thread):
+    try:
+        return (thread / "stat").read_text().rpartition(") ")[2][0] == "S"
+    except OSError:
+        return False
+
+def wait_until_other_threads_sleep():
+    # Python itself hangs after a fork in C, if another thread was just then asking for the GIL.
+    own, calm = str(threading.get_native_id()), 0
+    while calm < 3:
+        time.sleep(0.01)
+        others = [each for each in Path("/proc/self/task").glob("*") if each.name != own]
+        calm = calm + 1 if all(map(is_asleep, others)) else 0
+
 def in_a_worker(work):
     connections.close_all()
+    wait_until_other_threads_sleep()
     if pid := ctypes.PyDLL(None).fork():
         assert os.waitpid(pid, 0)[1] == 0
         return

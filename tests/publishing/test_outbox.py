@@ -149,7 +149,9 @@ def test_a_request_leaves_a_long_backlog_of_others_to_its_thread(shop, monkeypat
     monkeypatch.setattr(keeper, "REQUEST_WORK", 0)
     ids = leave_rows(items=range(3000))
     answered, see_to = threading.Event(), keeper.get_keeper()._see_to
-    monkeypatch.setattr(keeper.get_keeper(), "_see_to", lambda own: answered.wait(20) and see_to(own))
+    monkeypatch.setattr(
+        keeper.get_keeper(), "_see_to", lambda own: answered.wait(20) and see_to(own)
+    )
 
     ids += commit()
     sent_by_request = len(stored_ids())

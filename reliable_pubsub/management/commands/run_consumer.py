@@ -9,11 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from django.core.management.base import CommandError
 
-from ... import testing
 from ...broker import inspection, location
-from ...conf import get_config
-from ...conf.environment import in_tests
-from ...conf.options import NO_REDIS
+from ...conf import environment, get_config
 from ...consumer import preflight
 from ...consumer.loop import Consumer
 from ...consumer.routes import Route
@@ -71,11 +68,8 @@ class Command(PubSubCommand):
         is_parent = bool(options["processes"] or options["max_memory"])
         if is_parent and options["reload"]:
             raise CommandError("--reload runs one process: leave out --processes and --max-memory.")
-        # Outside tests the settings are not read yet, so that --reload survives a mistake in them.
-        if in_tests() and get_config().in_memory:
-            if not options["burst"]:
-                raise CommandError(f"{NO_REDIS} Or pass --burst.")
-            testing.burst(preflight.choose_routes(options["channels"]))
+        here = environment.current()
+        if here.replace_consumer(options["channels"], burst=options["burst"], is_parent=is_parent):
             return
         preflight.check_platform()
         if isinstance(sys.stdout, io.TextIOWrapper):  # Into a pipe, print() would show much later.
@@ -105,11 +99,6 @@ class Command(PubSubCommand):
         )
 
     def _prepare_parent(self, options: dict[str, Any]) -> Parent:
-        if in_tests():
-            raise CommandError(
-                "--processes and --max-memory can't be used in tests: new processes would use "
-                "the real database and Redis."
-            )
         if self._was_typed:
             command = launch.own_command_line()
         else:

@@ -10,46 +10,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
-from django.db import connections, transaction
 
-from ..conf import Channel, environment
+from ..conf import Channel
 from ..content.records import Delivery, Entry, Failure, Record
-from ..db import outbox
-from ..runtime import private
-
-_lock = threading.RLock()
-
-
-class Transaction:
-    """Follows the transaction that is open on this thread, if any, to its commit or rollback."""
-
-    def __init__(self) -> None:
-        aliases = sorted(outbox.open_transactions(), key=lambda each: each != outbox.table.alias)
-        self._committed = not aliases
-        if aliases:
-            # A TestCase opens a transaction on every alias. Prefer one that the code opened.
-            alias = min(aliases, key=lambda each: not _own_blocks(each))
-            self._connection, self._blocks = connections[alias], _own_blocks(alias)
-            with transaction.atomic(alias, savepoint=False):  # In case autocommit is just off.
-                transaction.on_commit(self._commit, alias)
-
-    def _commit(self) -> None:
-        self._committed = True
-
-    @property
-    def stands(self) -> bool:
-        """It has not been rolled back, which would have dropped the callback."""
-        return self._committed or self._commit in private.commit_callbacks(self._connection)
-
-    @property
-    def is_open(self) -> bool:
-        """The transaction that a TestCase never commits doesn't count."""
-        open_now = () if self._committed else private.open_blocks(self._connection)
-        return any(each in open_now for each in self._blocks) if open_now else False
-
-
-def _own_blocks(alias: str) -> list[transaction.Atomic]:
-    return private.open_blocks(connections[alias], of_tests=False)
+from .transactions import Transaction
 
 
 class _Call(NamedTuple):
@@ -73,6 +37,7 @@ class Store:
 
     def __init__(self) -> None:
         self.published = 0
+        self._lock = threading.Lock()
         self._skipped = 0.0
         self._uncommitted: deque[_Call] = deque()
         self._scheduled: list[tuple[float, int, Channel, Entry]] = []
@@ -87,14 +52,14 @@ class Store:
 
     def add(self, channel: Channel, entries: Sequence[Entry]) -> None:
         current, now = Transaction(), self.now
-        with _lock:
+        with self._lock:
             self.published += len(entries)
             for each in entries:
                 due = each.details.due / 1000 + self._skipped if each.details.due else now
                 self._uncommitted.append(_Call(current, channel, each, now, due))
 
     def cancel(self, channel: Channel, id: str) -> bool | None:
-        with _lock:
+        with self._lock:
             if (current := Transaction()).is_open:
                 self._uncommitted.append(_Call(current, channel, Entry(id, b""), self.now, None))
                 return None
@@ -103,7 +68,7 @@ class Store:
 
     def take(self, channel: Channel, group: str, most: int) -> list[Delivery]:
         """Return what is due, in order. Report each to finish() or fail(), or it comes again."""
-        with _lock:
+        with self._lock:
             state, now = self._groups.setdefault((channel.name, group), _Group()), self._admit()
             stream = self._streams.get(channel.name, [])
             for position, at, entry in stream[state.cursor :]:
@@ -135,7 +100,7 @@ class Store:
 
     def skip_to_next(self, most: float) -> float:
         """Move the clock to whatever falls due next, but by `most` at most. Return by how much."""
-        with _lock:
+        with self._lock:
             now = self._admit()
             times = [due for due, *_ in self._scheduled[:1]]
             for state in self._groups.values():
@@ -180,19 +145,6 @@ class Store:
         return True
 
 
-def store() -> Store:
-    # Kept on the test run's own object, so that the messages go when the run ends.
-    run, test = vars(environment.test_run()), environment.current_test()
-    with _lock:
-        if __name__ not in run or run[__name__][0] != test:
-            run[__name__] = (test, Store())
-        found: Store = run[__name__][1]
-        return found
-
-
-def add(channel: Channel, entries: Sequence[Entry]) -> None:
-    store().add(channel, entries)
-
-
-def cancel(channel: Channel, id: str) -> bool | None:
-    return store().cancel(channel, id)
+def as_delivered(channel: Channel, entry: Entry) -> Delivery:
+    """Return an entry as a consumer would get it now, without storing it."""
+    return Delivery(channel.name, 0, int(time.time() * 1000), entry.id, entry.body, entry.details)

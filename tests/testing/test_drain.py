@@ -11,6 +11,7 @@ import pytest
 from django.contrib.auth.models import Group
 from django.core.exceptions import ImproperlyConfigured, SynchronousOnlyOperation
 from django.db import transaction
+from django.utils.translation import get_language, override
 
 from reliable_pubsub import Retry, cancel, publish, publish_many
 from reliable_pubsub.signals import batch_received
@@ -90,6 +91,20 @@ def test_a_whole_flow_runs_with_its_follow_ups_batches_and_middleware(connect):
     assert data_of(drain("others")) == ["for another service"]
 
 
+def test_without_middleware_receivers_see_none_of_the_tests_context(connect, settings):
+    settings.RELIABLE_PUBSUB = SETTINGS | {"MIDDLEWARE": []}
+    seen = []
+    connect(lambda **kwargs: seen.append((tenant.get(), get_language())), sender="mail")
+    token = tenant.set("acme")
+    with override("de"):
+        publish("mail", 1)
+        drain()
+        deliver("mail", 2)
+    tenant.reset(token)
+
+    assert seen == [("none", "en-us")] * 2
+
+
 def test_time_moves_on_for_delays_and_their_follow_ups(connect):
     def remind(message, **kwargs):
         publish("mail", message.data + 1, delay=timedelta(hours=1))
@@ -136,7 +151,7 @@ def test_a_receivers_exception_is_raised_its_writes_are_undone_and_its_retry_com
 
 
 def test_an_endless_chain_is_stopped(connect, monkeypatch):
-    monkeypatch.setattr("reliable_pubsub.testing.MOST_FOLLOW_UPS", 200)
+    monkeypatch.setattr("reliable_pubsub.testing.flow.MOST_FOLLOW_UPS", 200)
     connect(lambda **kwargs: publish_many("mail", [1, 2]), sender="mail")
     publish("mail", 1)
 

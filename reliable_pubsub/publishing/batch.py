@@ -1,0 +1,89 @@
+"""Turns what a caller publishes into entries: checked, encoded, and each with its id."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from ..broker import admission
+from ..conf import Channel, Config
+from ..content import entries, timing
+from ..content.identity import new_id
+from ..content.records import Entry
+from ..exceptions import InvalidMessage
+from ..message import Outgoing
+from . import middleware
+
+# The one message of publish(), or the items of publish_many().
+Items = Outgoing | Iterable[Any]
+# Entries that fit one script, with the token that their generated ids share, or "".
+Run = tuple[Sequence[Entry], str]
+
+
+class Batch(msgspec.Struct, gc=False):
+    """The messages of one call, in order."""
+
+    channel: Channel
+    entries: list[Entry]
+    ids: list[str]
+    runs: list[Run]
+    has_delays: bool
+
+
+def checked_items(items: Iterable[Any]) -> Iterable[Any]:
+    is_one_value = isinstance(items, str | bytes | bytearray | memoryview | Mapping)
+    if is_one_value or not isinstance(items, Iterable):
+        raise InvalidMessage(f"publish_many() takes a list of items, not a {type(items).__name__}.")
+    return items
+
+
+def prepare(config: Config, channel: Channel, items: Items, trace: Mapping[str, str]) -> Batch:
+    """Raise InvalidMessage unless every item can be published."""
+    if isinstance(items, Outgoing):
+        entry = _entry(config, channel, items, trace)
+        entry.id = entry.id or new_id()
+        prepared = [entry]
+        return Batch(channel, prepared, [entry.id], [(prepared, "")], type(entry) is not Entry)
+    prepared = _entries(config, channel, items, trace)
+    runs = [_with_ids(chunk) for chunk in admission.chunks(prepared)]
+    # A run with a token has only generated ids, and a delayed message's never counts as one.
+    has_delays = any(type(each) is not Entry for run, token in runs if not token for each in run)
+    return Batch(channel, prepared, [each.id for each in prepared], runs, has_delays)
+
+
+def _entry(config: Config, channel: Channel, item: Outgoing, trace: Mapping[str, str]) -> Entry:
+    headers = item.headers
+    if config.middleware:
+        headers = middleware.headers_after(config, channel, headers)
+    entry = entries.prepare(channel, item.data, item.id, headers, trace)
+    if item.delay is None and item.at is None:
+        return entry
+    return timing.delayed(channel, entry, item.delay, item.at)
+
+
+def _entries(
+    config: Config, channel: Channel, items: Iterable[Any], trace: Mapping[str, str]
+) -> list[Entry]:
+    prepared = []
+    try:
+        for item in items:
+            if isinstance(item, Outgoing):
+                prepared.append(_entry(config, channel, item, trace))
+            elif config.middleware:
+                prepared.append(_entry(config, channel, Outgoing(item), trace))
+            else:  # Large batches come here, so they are spared a call for each item.
+                prepared.append(entries.prepare(channel, item, None, None, trace))
+    except InvalidMessage as error:
+        raise InvalidMessage(f"{error} That is item {len(prepared)}; 0 were accepted.") from error
+    return prepared
+
+
+def _with_ids(chunk: Sequence[Entry]) -> Run:
+    """Number the entries that have no id yet, under one random token."""
+    token, is_shared = new_id(), True
+    for number, entry in enumerate(chunk):
+        if entry.generated:
+            entry.id = f"{token}.{number}"
+        else:
+            is_shared = False
+    return chunk, token if is_shared else ""

@@ -1,0 +1,6 @@
+"""Helpers for a project's own tests. They need no Redis, and work inside a test's transaction."""
+
+from .capture import Published, capture_published
+from .helpers import deliver, drain
+
+__all__ = ["Published", "capture_published", "deliver", "drain"]

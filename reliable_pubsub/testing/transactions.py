@@ -1,0 +1,38 @@
+"""Tells whether a message's transaction has committed, also inside that of a TestCase."""
+
+from django.db import connections, transaction
+
+from ..db import outbox
+from ..runtime import private
+
+
+class Transaction:
+    """Follows the transaction that is open on this thread, if any, to its commit or rollback."""
+
+    def __init__(self) -> None:
+        aliases = sorted(outbox.open_transactions(), key=lambda each: each != outbox.table.alias)
+        self._committed = not aliases
+        if aliases:
+            # A TestCase opens a transaction on every alias. Prefer one that the code opened.
+            alias = min(aliases, key=lambda each: not _own_blocks(each))
+            self._connection, self._blocks = connections[alias], _own_blocks(alias)
+            with transaction.atomic(alias, savepoint=False):  # In case autocommit is just off.
+                transaction.on_commit(self._commit, alias)
+
+    def _commit(self) -> None:
+        self._committed = True
+
+    @property
+    def stands(self) -> bool:
+        """It has not been rolled back, which would have dropped the callback."""
+        return self._committed or self._commit in private.commit_callbacks(self._connection)
+
+    @property
+    def is_open(self) -> bool:
+        """The transaction that a TestCase never commits doesn't count."""
+        open_now = () if self._committed else private.open_blocks(self._connection)
+        return any(each in open_now for each in self._blocks) if open_now else False
+
+
+def _own_blocks(alias: str) -> list[transaction.Atomic]:
+    return private.open_blocks(connections[alias], of_tests=False)
