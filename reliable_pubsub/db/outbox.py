@@ -83,7 +83,10 @@ def _note_connection(connection: Any, **kwargs: Any) -> None:
 
 def any_transaction() -> bool:
     """Tell whether any thread is in one."""
-    return any(_is_in_transaction(each()) for each in list(_connected.values()))
+    for each in list(_connected.values()):  # noqa: SIM110 - any() would slow each apublish().
+        if _is_in_transaction(each()):
+            return True
+    return False
 
 
 def _is_in_transaction(connection: Any) -> Any:

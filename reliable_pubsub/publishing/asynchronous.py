@@ -6,7 +6,7 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 
-from ..conf import Channel, Config, get_config
+from ..conf import get_config
 from ..db import outbox
 from ..exceptions import InvalidMessage
 from ..message import Delay, Id, Outgoing
@@ -25,7 +25,11 @@ async def apublish(
     delay: Delay | None = None,
     at: datetime | None = None,
 ) -> str:
-    return (await _publish(channel, Outgoing(data, id, headers, delay, at)))[0]
+    item = Outgoing(data, id, headers, delay, at)
+    if batch := _prepare_on_loop(channel, item):
+        await get_sender().send(batch)
+        return batch.ids[0]
+    return (await _publish(channel, item))[0]
 
 
 async def apublish_many(channel: str, items: Iterable[Any]) -> list[str]:
@@ -40,29 +44,31 @@ async def acancel(channel: str, id: Id) -> bool | None:
 async def _publish(name: str, items: Items) -> list[str]:
     config = get_config()
     channel = config.channel(name, InvalidMessage)
+
+    @sync_to_async  # The ORM's thread is the one that knows of a surrounding transaction.
+    def begin() -> tuple[Batch, bool]:
+        batch = prepare(config, channel, items, trace)
+        return batch, publisher.takes_detour(config, batch)
+
     with tracing.sending(channel.name) as trace:
-        batch, is_taken = _prepare_on_loop(config, channel, items, trace.headers), False
-        if batch is None:
-            # On the ORM's thread, which is the one that knows of a surrounding transaction.
-            begin = sync_to_async(publisher.begin)
-            batch, is_taken = await begin(config, channel, items, trace.headers)
+        batch, is_taken = await begin()
         trace.ids = batch.ids
         if not is_taken:
             await get_sender().send(batch)
     return batch.ids
 
 
-def _prepare_on_loop(
-    config: Config, channel: Channel, items: Items, trace: Mapping[str, str]
-) -> Batch | None:
+def _prepare_on_loop(name: str, item: Outgoing) -> Batch | None:
     """Spare the trip to the ORM's thread, or return None if the database may have a part."""
-    if config.middleware or not isinstance(items, Outgoing):  # An iterable may be a query.
+    config = get_config()
+    channel = config.channel(name, InvalidMessage)
+    if config.middleware or tracing.enabled():
         return None
     # We can't see the caller's own transaction from here, so we count that of any thread.
-    has_delay = items.delay is not None or items.at is not None
+    has_delay = item.delay is not None or item.at is not None
     if backends.choose(config).detour(channel, outbox.any_transaction(), has_delay):
         return None
     try:
-        return prepare(config, channel, items, trace)
+        return prepare(config, channel, item)
     except Exception:  # A lazy value may need the ORM. Any other error comes again there.
         return None

@@ -12,12 +12,14 @@ from ..content.identity import new_id
 from ..content.records import Entry
 from ..exceptions import InvalidMessage
 from ..message import Outgoing
+from ..telemetry.tracing import Trace
 from . import middleware
 
 # The one message of publish(), or the items of publish_many().
 Items = Outgoing | Iterable[Any]
 # Entries that fit one script, with the token that their generated ids share, or "".
 Run = tuple[Sequence[Entry], str]
+_Headers = Mapping[str, str] | None
 
 
 class Batch(msgspec.Struct, gc=False):
@@ -37,8 +39,9 @@ def checked_items(items: Iterable[Any]) -> Iterable[Any]:
     return items
 
 
-def prepare(config: Config, channel: Channel, items: Items, trace: Mapping[str, str]) -> Batch:
+def prepare(config: Config, channel: Channel, items: Items, span: Trace | None = None) -> Batch:
     """Raise InvalidMessage unless every item can be published."""
+    trace = span.headers if span else None
     if isinstance(items, Outgoing):
         entry = _entry(config, channel, items, trace)
         entry.id = entry.id or new_id()
@@ -51,7 +54,7 @@ def prepare(config: Config, channel: Channel, items: Items, trace: Mapping[str, 
     return Batch(channel, prepared, [each.id for each in prepared], runs, has_delays)
 
 
-def _entry(config: Config, channel: Channel, item: Outgoing, trace: Mapping[str, str]) -> Entry:
+def _entry(config: Config, channel: Channel, item: Outgoing, trace: _Headers) -> Entry:
     headers = item.headers
     if config.middleware:
         headers = middleware.headers_after(config, channel, headers)
@@ -62,7 +65,7 @@ def _entry(config: Config, channel: Channel, item: Outgoing, trace: Mapping[str,
 
 
 def _entries(
-    config: Config, channel: Channel, items: Iterable[Any], trace: Mapping[str, str]
+    config: Config, channel: Channel, items: Iterable[Any], trace: _Headers
 ) -> list[Entry]:
     prepared = []
     try:

@@ -6,12 +6,13 @@ from time import monotonic
 from typing import Any
 
 from ..broker.client import PATIENCE
-from ..conf import Channel, Config, get_config
+from ..conf import Config, get_config
 from ..content import timing
 from ..db import outbox
 from ..exceptions import InvalidMessage
 from ..message import Delay, Id, Outgoing
 from ..telemetry import tracing
+from ..telemetry.tracing import Trace
 from . import backends, cancelling, direct
 from .batch import Batch, Items, checked_items, prepare
 from .cancelling import Cancelled
@@ -48,31 +49,26 @@ def cancel(channel: str, id: Id) -> bool | None:
     return cancelling.finish(begin_cancelling(channel, id))
 
 
-def _publish(name: str, items: Items) -> list[str]:
+def _publish(name: str, items: Items, trace: Trace | None = None) -> list[str]:
     config = get_config()
     channel = config.channel(name, InvalidMessage)
-    with tracing.sending(channel.name) as trace:
-        batch, is_taken = begin(config, channel, items, trace.headers)
-        trace.ids = batch.ids
-        if not is_taken:
-            direct.send(batch, monotonic() + PATIENCE)
+    if trace is None and tracing.enabled():
+        with tracing.sending(channel.name) as trace:
+            trace.ids = _publish(name, items, trace)
+        return trace.ids
+    batch = prepare(config, channel, items, trace)
+    if not takes_detour(config, batch):
+        direct.send(batch, monotonic() + PATIENCE)
     return batch.ids
 
 
-def begin(
-    config: Config, channel: Channel, items: Items, trace: Mapping[str, str]
-) -> tuple[Batch, bool]:
-    """
-    Do the part of publishing that may need the caller's database connections.
-
-    Return the batch, and whether a detour has taken it. If none has, send it straight to Redis.
-    """
-    batch = prepare(config, channel, items, trace)
+def takes_detour(config: Config, batch: Batch) -> bool:
+    """Call this on the caller's thread. If it returns False, send the batch straight to Redis."""
     if not batch.entries:
-        return batch, True
+        return True
     transactions = outbox.open_transactions()
-    detour = backends.choose(config).detour(channel, bool(transactions), batch.has_delays)
-    return batch, detour is not None and detour(batch, transactions)
+    detour = backends.choose(config).detour(batch.channel, bool(transactions), batch.has_delays)
+    return detour is not None and detour(batch, transactions)
 
 
 def begin_cancelling(name: str, id: Id) -> Cancelled:

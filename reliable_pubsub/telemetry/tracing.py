@@ -3,7 +3,7 @@
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -28,23 +28,12 @@ class Trace(msgspec.Struct):
     ids: list[str] = []  # The publisher fills them in.
 
 
-class _Untraced(Trace):
-    """Every publish() enters one, and a generator would cost several times as much."""
-
-    def __enter__(self) -> Trace:
-        return self
-
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        pass
-
-
-def sending(channel: str) -> AbstractContextManager[Trace]:
-    """Open a producer span, if the project traces."""
-    return _producer_span(channel) if enabled() else _Untraced()
-
-
 @contextmanager
-def _producer_span(channel: str) -> Iterator[Trace]:
+def sending(channel: str) -> Iterator[Trace]:
+    """Open a producer span, if the project traces."""
+    if not enabled():
+        yield Trace()
+        return
     from opentelemetry import propagate, trace
 
     with _span("send", channel, {}, trace.SpanKind.PRODUCER) as span:
