@@ -1,5 +1,5 @@
 """
-What surrounds this process: production, unless a layer above detects something else.
+What surrounds this process: production, unless a layer above offers something else.
 
 Lower layers ask an Environment what they may do, and never which one it is.
 """
@@ -28,12 +28,19 @@ class Environment:
 
 PRODUCTION = Environment()
 
-detect: Callable[[], Environment] = lambda: PRODUCTION  # noqa: E731 - The app replaces it.
+_other = PRODUCTION
+_is_in_other: Callable[[], bool] = bool  # Until one is offered, the answer is False.
 _pinned: ContextVar[Environment | None] = ContextVar("pinned", default=None)
 
 
+def offer(other: Environment, *, when: Callable[[], bool]) -> None:
+    """Use another environment whenever `when` says so. Every publish() asks, so keep it quick."""
+    global _other, _is_in_other
+    _other, _is_in_other = other, when
+
+
 def current() -> Environment:
-    return _pinned.get() or detect()
+    return _pinned.get() or (_other if _is_in_other() else PRODUCTION)
 
 
 @contextmanager

@@ -36,7 +36,11 @@ class ListedSignal(Signal):
 
 def made_connection(alias: str) -> Any:
     """Return this thread's, or None. connections.all() takes a tenth of a publish()'s time."""
-    return getattr(connections._connections, alias, None)  # type: ignore[attr-defined]
+    try:
+        # getattr() would first raise an error of its own, and swallow it.
+        return connections._connections.__getattr__(alias)  # type: ignore[attr-defined]
+    except AttributeError:
+        return None
 
 
 def open_blocks(connection: Any, *, of_tests: bool = True) -> list[Any]:

@@ -7,7 +7,7 @@ from django.apps import AppConfig
 from django.db.models.signals import pre_migrate
 
 from ..conf import Config, environment, get_config
-from ..conf.environment import PRODUCTION, Environment
+from ..conf.environment import Environment
 from ..consumer import preflight
 from ..exceptions import OperationError
 from ..publishing import backends
@@ -44,14 +44,10 @@ _TESTS = _Tests()
 
 def install(app: AppConfig) -> None:
     """Every process does this, since a test run begins only after Django has loaded its apps."""
-    environment.detect = _detect_environment
+    environment.offer(_TESTS, when=detection.is_testing)
     backends.choose = _choose_backend
     pre_migrate.connect(detection.note_test_database, sender=app)
     flow.note_start_up()
-
-
-def _detect_environment() -> Environment:
-    return _TESTS if detection.is_testing() else PRODUCTION
 
 
 def _choose_backend(config: Config) -> backends.Backend:
