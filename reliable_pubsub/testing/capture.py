@@ -17,8 +17,8 @@ from .transactions import Transaction
 class Published(Sequence[Message]):
     """The messages published so far, as receivers would get them, less those rolled back."""
 
-    def __init__(self) -> None:
-        self._items: list[tuple[Message, Transaction]] = []
+    def __init__(self, items: Sequence[tuple[Message, Transaction]] = ()) -> None:
+        self._items = items  # They grow while the capture lasts.
 
     @overload
     def __getitem__(self, index: int) -> Message: ...
@@ -45,7 +45,7 @@ class Published(Sequence[Message]):
 
 class _Capture:
     def __init__(self) -> None:
-        self.published = Published()
+        self.items: list[tuple[Message, Transaction]] = []
 
     def detour(self, channel: Channel, in_transaction: bool, has_delays: bool) -> Detour:
         return self._add
@@ -57,7 +57,7 @@ class _Capture:
         transaction, decode = Transaction(), codec.decoder(batch.channel)
         for entry in batch.entries:
             message = as_delivered(batch.channel, entry).message(decode(entry.body))
-            self.published._items.append((message, transaction))
+            self.items.append((message, transaction))
         return True
 
 
@@ -70,6 +70,6 @@ def capture_published() -> Iterator[Published]:
     capture = _Capture()
     active.append(capture)
     try:
-        yield capture.published
+        yield Published(capture.items)
     finally:
         active.remove(capture)

@@ -3,6 +3,7 @@
 import gc
 import sys
 from collections.abc import Iterable
+from inspect import currentframe
 from traceback import walk_stack
 from types import FrameType
 from typing import Any
@@ -42,7 +43,7 @@ def _has_runner() -> bool:
 def note_test_database(using: str, **kwargs: Any) -> None:
     """Receive pre_migrate. A name proves nothing, since a real database may be called test_shop."""
     global _test_database
-    callers = [frame.f_code.co_name for frame, _ in walk_stack(sys._getframe())]
+    callers = [frame.f_code.co_name for frame, _ in walk_stack(currentframe())]
     if using == DEFAULT_DB_ALIAS and "create_test_db" in callers:
         _test_database = _database_name()
 
