@@ -6,6 +6,7 @@ from django.utils.module_loading import autodiscover_modules
 
 from .checks import check_settings
 from .management import startup
+from .testing import mode
 
 
 class ReliablePubSubConfig(AppConfig):
@@ -18,5 +19,6 @@ class ReliablePubSubConfig(AppConfig):
         startup.prepare()
 
     def ready(self) -> None:
+        mode.install(self)
         checks.register(check_settings, "reliable_pubsub")
         autodiscover_modules("receivers")

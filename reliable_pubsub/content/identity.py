@@ -59,7 +59,9 @@ def current_scope(channel: Channel) -> str:
     try:
         return checked_id(tenant)
     except ValueError as error:
-        raise ValueError(f"SCOPE must return None or a name that could be an id, and {error}") from None
+        raise ValueError(
+            f"SCOPE must return None or a name that could be an id, and {error}"
+        ) from None
 
 
 def message_id(channel: Channel, body: bytes) -> str:

@@ -147,7 +147,9 @@ def _row(channel: Channel, state: ChannelState, group: GroupState | None) -> Sta
         skipped=counts.skipped,
         consumers=sorted(consumer.name for consumer in counts.consumers),
         standing_by={each.name: each.lacks for each in counts.consumers if each.lacks},
-        waiting_for_release={each.name: each.waits_for for each in counts.consumers if each.waits_for},
+        waiting_for_release={
+            each.name: each.waits_for for each in counts.consumers if each.waits_for
+        },
         paused=Pause(pause.by, since(pause.since), ends_in) if pause else None,
         down=[FailingReceiver(d.receiver, d.error, since(d.since), d.waiting) for d in counts.down],
         keyless_publishers=[n for n, at in state.keyless if is_ordered and since(at) < LATELY],
