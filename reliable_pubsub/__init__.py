@@ -11,9 +11,9 @@ from .exceptions import (
     Retry,
 )
 from .message import Message, Outgoing
+from .operations.recovery import recover_lost_messages
 from .publishing.asynchronous import acancel, apublish, apublish_many
 from .publishing.publisher import cancel, publish, publish_many
-from .publishing.recovery import recover_lost_messages
 
 __all__ = [
     "BacklogFull",

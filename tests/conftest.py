@@ -6,7 +6,7 @@ from django.core.management import call_command
 from django.db import connections
 
 from reliable_pubsub.db import tables
-from reliable_pubsub.publishing import keeper
+from reliable_pubsub.outbox import keeper
 from tests.support.marks import skip_or_fail
 from tests.support.project import Project
 from tests.support.shop import Effect, Shop, connected

@@ -126,7 +126,7 @@ class DashboardAdmin(PageAdmin):
         where = {"channel": found.channel, "group": found.group}
         name, url = pages.detail_name(found.state), ""
         if found.state == "scheduled":
-            url = self.link(name, id=found.id, **where)
+            url = self.link(name, id=found.id, scope=found.scope, **where)
         elif found.state in TITLES:
             url = self.link(name, found.position, at=found.stamp, **where)
         return where | {

@@ -20,7 +20,9 @@ class ScheduledListing(Listing):
         rows = [
             {
                 "id": printable(each.id),
-                "url": self.link(pages.detail_name(self.state), id=each.id),
+                "url": self.link(
+                    pages.detail_name(self.state), id=each.id, scope=each.details.scope or None
+                ),
                 "text": f"{size(each.size)}, published at {when(each.published_at)}",
                 "time": when(each.due),
                 "attempts": 0,
@@ -40,7 +42,7 @@ class ScheduledListing(Listing):
 
 class ScheduledDetail(MessageView):
     def get(self, request: HttpRequest) -> HttpResponse:
-        found = schedule.find(self.channel, request.GET.get("id", ""))
+        found = schedule.find(self.channel, request.GET.get("id", ""), request.GET.get("scope", ""))
         if found is None or (body := found.read_body()) is None:
             return self.gone()
         fields = {"Channel": self.channel.name, "State": "Scheduled."}

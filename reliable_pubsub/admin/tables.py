@@ -12,9 +12,9 @@ from django.utils.functional import cached_property
 from django.utils.html import format_html
 
 from ..conf import get_config
-from ..db.outbox import Stage
 from ..models import OutboxMessage, ProcessedMessage
 from ..operations.wording import body_text, when
+from ..outbox.rows import Stage
 from ..telemetry.log import brief, printable
 from .message import BODY_SHOWN
 
@@ -89,7 +89,11 @@ class TableAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 class ProcessedMessageAdmin(TableAdmin):
     large_field = "payload"
     list_display = ("shown_id", "channel", "group", "attempt", "published", "processed")
-    fields = (*list_display, "shown_payload")
+    fields = (*list_display, "shown_scope", "shown_payload")
+
+    @admin.display(description="scope")
+    def shown_scope(self, row: ProcessedMessage) -> str:
+        return printable(row.scope or "-")
 
     def explain_empty(self) -> str:
         try:

@@ -10,11 +10,11 @@ from django.db import connections
 
 from ..conf import Channel, get_config
 from ..db import health
-from ..publishing import relay
-from ..publishing.recovery import Findings, recover
+from ..operations.recovery import Findings, recover
+from ..outbox import relay
+from ..plain.listener import Listener
 from ..telemetry.log import Outage
 from ..telemetry.tracing import untraced
-from .listener import Listener
 from .pauses import Pauses
 from .state import State
 from .waker import Waker

@@ -12,7 +12,7 @@ from time import monotonic
 from ..conf import get_config
 from ..db import health
 from ..exceptions import BrokerError, OperationError, Refused
-from ..publishing.recovery import recover_now
+from ..operations.recovery import recover_now
 from ..runtime.backoff import backoff
 from ..telemetry.flushing import flush_and_exit
 from ..telemetry.log import Outage, logger

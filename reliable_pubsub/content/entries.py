@@ -21,18 +21,22 @@ def prepare(
     id: Any = None,
     headers: Mapping[str, str] | None = None,
     trace: Mapping[str, str] | None = None,
+    is_scoped: bool = False,
 ) -> Entry:
     """Return the entry for a message. If its id is to be generated, that is still empty."""
     body = codec.encode(channel, data)
     if len(body) > channel.max_size:
         raise refusal(channel, too_large(channel, body))
-    if id is None and not (headers or trace or channel.id_rule or channel.ordering_key):
+    if id is None and not (
+        headers or trace or is_scoped or channel.id_rule or channel.ordering_key
+    ):
         return Entry("", body, True)
     try:
         message_id = _id(channel, body, id)
         details = Details(
             headers=_headers(headers or {}, trace or {}) if headers or trace else "",
             key=identity.ordering_key(channel, body) if channel.ordering_key else None,
+            scope=identity.current_scope(channel) if is_scoped else "",
         )
     except Exception as error:  # A rule's own function may raise anything.
         cause = error if type(error) is ValueError else describe(error)

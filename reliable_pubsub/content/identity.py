@@ -51,7 +51,7 @@ def checked_id(value: Any) -> str:
 
 
 def current_scope(channel: Channel) -> str:
-    """Ask SCOPE for the tenant. Other publishers know of none, so PLAIN_PUBSUB channels have none."""
+    """Ask SCOPE for the tenant. Outside publishers know of none, so PLAIN_PUBSUB has none."""
     function = get_config().scope
     tenant = function() if function and not channel.plain_pubsub else None
     if tenant is None or tenant == "":
@@ -59,9 +59,7 @@ def current_scope(channel: Channel) -> str:
     try:
         return checked_id(tenant)
     except ValueError as error:
-        raise ValueError(
-            f"SCOPE must return None or a name that could be an id, and {error}"
-        ) from None
+        raise ValueError(f"SCOPE must return None or what could be an id, and {error}") from None
 
 
 def message_id(channel: Channel, body: bytes) -> str:

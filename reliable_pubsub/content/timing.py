@@ -12,7 +12,7 @@ from django.utils import timezone
 from ..conf import Channel
 from ..exceptions import LONGEST_DURATION, InvalidMessage, seconds_in
 from .entries import refusal
-from .identity import checked_id, new_id
+from .identity import checked_id, current_scope, new_id
 from .records import Details, Entry
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -60,7 +60,8 @@ def delayed(channel: Channel, entry: Entry, delay: Any, at: Any) -> Entry:
 
 def cancellation(channel: Channel, id: Any) -> Cancellation:
     try:
-        return Cancellation(checked_id(id), b"", False, Details(published=time.time_ns() // 10**6))
+        details = Details(published=time.time_ns() // 10**6, scope=current_scope(channel))
+        return Cancellation(checked_id(id), b"", False, details)
     except ValueError as error:
         raise InvalidMessage(f"Nothing was cancelled on {channel.name!r}: {error}.") from error
 

@@ -64,6 +64,7 @@ class _Row(msgspec.Struct):
     payload: Any
     digest: str
     admitted_at: int
+    scope: str | None
     latest: bool = True
 
 
@@ -141,7 +142,8 @@ def _rows(
             *(channel.name, group, message.id, published[message.published_at], now),
             attempt=message.attempt,
             payload=payload.of(channel, delivery) if channel.db_log_payload else None,
-            digest=_digest(channel.name, group, message.id),
+            digest=_digest(channel.name, group, delivery.name),
+            scope=delivery.details.scope or None,
             admitted_at=delivery.admitted_at,
         )
         for delivery, message in pairs
@@ -299,7 +301,7 @@ def forget(channel: str, group: str, deliveries: list[Delivery], window: int) ->
     """Delete the rows that would make these messages be skipped."""
     times: dict[str, list[int]] = {}
     for delivery in deliveries:
-        times.setdefault(_digest(channel, group, delivery.id), []).append(delivery.admitted_at)
+        times.setdefault(_digest(channel, group, delivery.name), []).append(delivery.admitted_at)
     rows = table.rows.filter(digest__in=times).values_list("pk", "digest", "admitted_at")
     table.delete([pk for pk, key, at in rows if any(abs(at - t) < window for t in times[key])])
 

@@ -98,10 +98,10 @@ class GroupJudge:
         reasons = [each.waits_for for each in self._consumers]
         if HELD_BY_OLDER_CONSUMERS in reasons:
             older = ", ".join(each.name for each in self._consumers if each.is_older)
-            text = f"new consumers are waiting for those on an older release of this app to stop: {older}"
-            yield self._trouble("upgrade", text, is_warning=True)
+            text = "new consumers are waiting for those on an older release of this app to stop"
+            yield self._trouble("upgrade", f"{text}: {older}", is_warning=True)
         if HELD_BY_NEWER_FORMAT in reasons:
-            text = "consumers are waiting for an upgrade, since a newer release of this app has converted the group's data"
+            text = "consumers are waiting for an upgrade: a newer release has converted the group"
             yield self._trouble("upgrade", text, is_warning=not all(reasons))
 
     def _room(self) -> Iterator[Trouble]:

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import chain
 
 import msgspec
 from django.db import Error as DatabaseError
 
-from ..broker import inspection, receipts, schedule, whereabouts
+from ..broker import conflicts, inspection, receipts, schedule, whereabouts
 from ..broker.inspection import ChannelState, GroupState
 from ..broker.whereabouts import Located
 from ..conf import Channel
 from ..content import identity
 from ..content.records import Entry, moment
 from ..content.timing import Cancellation, Timed
-from ..db import outbox, processed
+from ..db import processed
 from ..exceptions import OperationError
+from ..outbox import rows as outbox
 from ..telemetry.log import logger
 from .dead_letters import died_at
 from .groups import kept_since
@@ -29,6 +31,7 @@ class Finding(msgspec.Struct, kw_only=True):
     channel: str
     group: str | None  # None while the channel has no group.
     id: str
+    scope: str | None = None  # The tenant within which the id counts.
     state: str
     reason: str  # In sentences.
     position: int | None = None
@@ -44,10 +47,12 @@ class Finding(msgspec.Struct, kw_only=True):
     key: str | None = None
     behind: str | None = None
     known_since: datetime | None = None  # For `unknown`, unless every message is still kept.
+    conflicts: int = 0  # Messages with its id and another body, which were turned away.
 
     def details(self) -> dict[str, str]:
         """Label what the reason leaves out."""
         values = {
+            "Scope": self.scope,
             "Error": self.error,
             "Receiver": self.receiver,
             "Attempts": self.attempts,
@@ -58,54 +63,86 @@ class Finding(msgspec.Struct, kw_only=True):
         return {k: when(v) if isinstance(v, datetime) else str(v) for k, v in values.items() if v}
 
 
-def find(channel: Channel, id: str) -> list[Finding]:
-    """Look in the order in which a message moves, so that it can't slip past."""
+def find(channel: Channel, id: str, scope: str | None = None) -> list[Finding]:
+    """Without a `scope`, look in each in which the id has left a trace, or else the caller's."""
     try:
-        id = identity.checked_id(id)
+        id, own_scope = identity.checked_id(id), identity.current_scope(channel)
     except ValueError as error:
         raise OperationError(f"No message can have that id: {error}.") from None
-    trail = _Trail(channel, id)
-    return [trail.in_group(group) for group in trail.groups]
+    trail = _Trail(channel, id, own_scope if scope is None else scope)
+    scopes = trail.scopes() if scope is None else [scope]
+    return [trail.in_group(group, each) for each in scopes for group in trail.groups]
 
 
 class _Trail:
-    def __init__(self, channel: Channel, id: str) -> None:
-        self._channel, self._id, self._database_is_down = channel, id, False
-        rows = self._outbox_rows()
-        self._rows = [row for row in rows if not isinstance(row[0], Cancellation)]
-        cancelled = [e.details.published for e, _ in rows if isinstance(e, Cancellation)]
-        self._cancelled_at = max(cancelled, default=0)
-        self._scheduled = schedule.find(channel, id)
+    """What is stored under one id. It is read in the order in which a message moves."""
+
+    def __init__(self, channel: Channel, id: str, scope: str) -> None:
+        self._channel, self._id, self._scope, self._database_is_down = channel, id, scope, False
+        self._rows = self._outbox_rows()
+        row_scopes = {scope, *(entry.details.scope for entry, _ in self._rows)}
+        self._scheduled = {each: schedule.find(channel, id, each) for each in row_scopes}
         [self._state] = inspection.states([channel])
         self.groups = groups_of(self._state)
         self._positions = whereabouts.find_in_stream(channel, id, self._state.added)
+        names = [group.name if group else "" for group in self.groups]
+        self._located = {name: self._copies(name) for name in names}
+        self._logged = self._log_rows()
+        self._conflicts = [each for each in conflicts.read(channel) if each.id == id]
 
-    def in_group(self, group: GroupState | None) -> Finding:
+    def scopes(self) -> list[str]:
+        found = {scope for scope, timer in self._scheduled.items() if timer}
+        found |= {entry.details.scope for entry, _ in self._rows}
+        found |= {each.message.details.scope for each in chain(*self._located.values())}
+        found |= {scope for _, scope in self._logged}
+        found |= {each.details.scope for each in self._conflicts}
+        return sorted(found) or [self._scope]
+
+    def in_group(self, group: GroupState | None, scope: str) -> Finding:
+        found = self._locate(group, scope)
+        found.conflicts = sum(each.details.scope == scope for each in self._conflicts)
+        if found.conflicts:
+            found.reason += (
+                f" {counted(found.conflicts, 'later message')} had its id and another body: see "
+                f"`pubsub conflict list {self._channel.name}`."
+            )
+        return found
+
+    def _locate(self, group: GroupState | None, scope: str) -> Finding:
         name = group.name if group else ""
-        copies = self._copies(name)
+        copies = [each for each in self._located[name] if each.message.details.scope == scope]
         if copies and copies[-1].place.state != "finished":
             return explain(copies[-1], self._state, group)
 
         def finding(state: str, reason: str) -> Finding:
-            channel = self._channel.name
             return Finding(
-                channel=channel, group=name or None, id=self._id, state=state, reason=reason
+                channel=self._channel.name,
+                group=name or None,
+                id=self._id,
+                scope=scope or None,
+                state=state,
+                reason=reason,
             )
 
-        if self._scheduled:
-            found = finding("scheduled", f"It is due at {when(self._scheduled.due)}.")
-            return msgspec.structs.replace(found, due=self._scheduled.due)
-        if unsent := [entry for entry, is_sent in self._rows if not is_sent]:
+        rows = [(entry, is_sent) for entry, is_sent in self._rows if entry.details.scope == scope]
+        cancelled_at = max(
+            [e.details.published for e, _ in rows if isinstance(e, Cancellation)], default=0
+        )
+        rows = [row for row in rows if not isinstance(row[0], Cancellation)]
+        if timer := self._scheduled.get(scope):
+            found = finding("scheduled", f"It is due at {when(timer.due)}.")
+            return msgspec.structs.replace(found, due=timer.due)
+        if unsent := [entry for entry, is_sent in rows if not is_sent]:
             written = when(moment(unsent[0].details.published))
             return finding("outbox", f"It was written at {written}, and Redis has yet to get it.")
         # A delayed message may have been cancelled since it was sent.
-        was_sent = any(not isinstance(entry, Timed) for entry, _ in self._rows)
+        was_sent = any(not isinstance(entry, Timed) for entry, _ in rows)
         found = explain(copies[-1], self._state, group) if copies else finding("finished", DONE)
-        if logged := self._log_row(name):
+        if logged := self._logged.get((name, scope)):
             found.attempts, found.reason = logged[0], f"It was handled at {when(logged[1])}."
-        elif not (copies or was_sent or whereabouts.is_remembered(self._channel, self._id)):
+        elif not (copies or was_sent or whereabouts.is_remembered(self._channel, self._id, scope)):
             found.state, found.known_since = "unknown", kept_since(self._channel)
-            found.reason = " ".join(self._reach(found.known_since))
+            found.reason = " ".join(self._reach(found.known_since, cancelled_at))
         return found
 
     def _copies(self, group: str) -> list[Located]:
@@ -119,7 +156,7 @@ class _Trail:
             copies += [each for each in located if each.message.id == self._id]
         return sorted(copies, key=lambda each: each.place.state != "finished")
 
-    def _reach(self, since: datetime | None) -> Iterator[str]:
+    def _reach(self, since: datetime | None, cancelled_at: int) -> Iterator[str]:
         channel = self._channel
         if since:
             yield f"It is not unfinished, and has not come since {when(since)}."
@@ -134,8 +171,8 @@ class _Trail:
             yield "It may be on the backup list, which can't be read."
         elif waiting:
             yield f"It may be on the backup list, which holds {counted(waiting, 'message')}."
-        if self._cancelled_at:
-            yield f"It was cancelled at {when(moment(self._cancelled_at))}."
+        if cancelled_at:
+            yield f"It was cancelled at {when(moment(cancelled_at))}."
         else:
             yield "If it was delayed, it may have been cancelled."
         if self._database_is_down:
@@ -153,13 +190,15 @@ class _Trail:
         stages = receipts.progress(self._channel, [r.entry.receipt for r in rows]) if rows else []
         return [(row.entry, bool(at)) for row, at in zip(rows, stages, strict=True)]
 
-    def _log_row(self, group: str) -> tuple[int, datetime] | None:
-        """Another service's group may keep a log here, whatever our own DB_LOG is."""
+    def _log_rows(self) -> dict[tuple[str, str], tuple[int, datetime]]:
+        """Return the latest attempt and time, by group and scope. Any group may keep a log here."""
         if self._database_is_down or not processed.table.exists():
-            return None
-        rows = processed.table.rows.filter(channel=self._channel.name, group=group)
-        latest = rows.filter(message_id=self._id).order_by("processed_at")
-        return latest.values_list("attempt", "processed_at").last()  # type: ignore[no-any-return]
+            return {}
+        rows = processed.table.rows.filter(channel=self._channel.name, message_id=self._id)
+        columns = rows.order_by("processed_at").values_list(
+            "group", "scope", "attempt", "processed_at"
+        )
+        return {(group, scope or ""): (attempt, at) for group, scope, attempt, at in columns}
 
 
 def explain(located: Located, state: ChannelState, group: GroupState | None) -> Finding:
@@ -169,6 +208,7 @@ def explain(located: Located, state: ChannelState, group: GroupState | None) -> 
         channel=message.channel,
         group=group.name if group else None,
         id=message.id,
+        scope=message.details.scope or None,
         state=place.state,
         reason=" ".join(_reasons(located, state, group)),
         position=message.position,

@@ -11,8 +11,8 @@ from django.db import Error as DatabaseError
 from ..broker import backup, inspection, schedule
 from ..broker.inspection import BlockedKey, ChannelState, GroupState, Sample
 from ..conf import Channel, get_config
-from ..db import outbox
-from ..publishing.sweep import unsent
+from ..outbox import rows as outbox
+from ..outbox.sweep import unsent
 from ..telemetry.log import logger
 from .troubles import LATELY, Trouble
 

@@ -7,7 +7,7 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from ..conf import get_config
-from ..db import outbox
+from ..db.transactions import any_transaction
 from ..exceptions import InvalidMessage
 from ..message import Delay, Id, Outgoing
 from ..telemetry import tracing
@@ -62,11 +62,12 @@ def _prepare_on_loop(name: str, item: Outgoing) -> Batch | None:
     """Spare the trip to the ORM's thread, or return None if the database may have a part."""
     config = get_config()
     channel = config.channel(name, InvalidMessage)
-    if config.middleware or tracing.enabled():
+    # django-tenants keeps the tenant on the ORM's thread, and these hooks may ask for it.
+    if config.middleware or config.scope or tracing.enabled():
         return None
     # We can't see the caller's own transaction from here, so we count that of any thread.
     has_delay = item.delay is not None or item.at is not None
-    if backends.choose(config).detour(channel, outbox.any_transaction(), has_delay):
+    if backends.choose(config).detour(channel, any_transaction(), has_delay):
         return None
     try:
         return prepare(config, channel, item)

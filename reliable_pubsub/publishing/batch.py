@@ -58,7 +58,7 @@ def _entry(config: Config, channel: Channel, item: Outgoing, trace: _Headers) ->
     headers = item.headers
     if config.middleware:
         headers = middleware.headers_after(config, channel, headers)
-    entry = entries.prepare(channel, item.data, item.id, headers, trace)
+    entry = entries.prepare(channel, item.data, item.id, headers, trace, bool(config.scope))
     if item.delay is None and item.at is None:
         return entry
     return timing.delayed(channel, entry, item.delay, item.at)
@@ -72,7 +72,7 @@ def _entries(
         for item in items:
             if isinstance(item, Outgoing):
                 prepared.append(_entry(config, channel, item, trace))
-            elif config.middleware:
+            elif config.middleware or config.scope:
                 prepared.append(_entry(config, channel, Outgoing(item), trace))
             else:  # Large batches come here, so they are spared a call for each item.
                 prepared.append(entries.prepare(channel, item, None, None, trace))

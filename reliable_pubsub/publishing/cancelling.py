@@ -9,10 +9,11 @@ from django.db import Error as DatabaseError
 from ..broker import schedule
 from ..conf import Channel
 from ..content.records import Entry
-from ..db import outbox
+from ..db.transactions import open_transactions
 from ..exceptions import BrokerError, PublishError, PublishUncertain
-from . import cancellation_rows, relay
-from .keeper import REQUEST_PATIENCE, get_keeper
+from ..outbox import cancellation_rows, relay
+from ..outbox import rows as outbox
+from ..outbox.keeper import REQUEST_PATIENCE, get_keeper
 from .routing import on_commit, refuse_wrong_thread, write_rows
 
 # The answer or, if only Redis is left to ask, the call that does.
@@ -21,7 +22,7 @@ Cancelled = bool | None | Callable[[], bool]
 
 def begin(channel: Channel, cancellation: Entry) -> Cancelled:
     """Do the part that needs the caller's database connections."""
-    transactions = outbox.open_transactions()
+    transactions = open_transactions()
     refuse_wrong_thread("cancel", transactions)
     if not transactions:
         return _cancel(channel, cancellation)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..conf import Config, get_config
 from ..content import timing
-from ..db import outbox
+from ..db.transactions import open_transactions
 from ..exceptions import InvalidMessage
 from ..message import Delay, Id, Outgoing
 from ..telemetry import tracing
@@ -66,7 +66,7 @@ def takes_detour(config: Config, batch: Batch) -> bool:
     """Call this on the caller's thread. If it returns False, send the batch straight to Redis."""
     if not batch.entries:
         return True
-    transactions = outbox.open_transactions()
+    transactions = open_transactions()
     detour = backends.choose(config).detour(batch.channel, bool(transactions), batch.has_delays)
     return detour is not None and detour(batch, transactions)
 

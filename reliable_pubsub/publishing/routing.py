@@ -13,12 +13,14 @@ from ..broker.receipts import Progress, progress
 from ..conf import Channel
 from ..content import timing
 from ..content.records import Entry
-from ..db import outbox, processed
+from ..db import processed
 from ..exceptions import BrokerError, PublishError
+from ..outbox import cancellation_rows, commit, relay
+from ..outbox import rows as outbox
+from ..outbox.keeper import REQUEST_PATIENCE, get_keeper
 from ..telemetry.log import about, logger
-from . import cancellation_rows, commit, direct, relay
+from . import direct
 from .batch import Batch
-from .keeper import REQUEST_PATIENCE, get_keeper
 
 Transactions = dict[str, Any]  # The connections on which the caller is in one, by alias.
 # It runs on the caller's thread, and returns False if the batch can go straight to Redis after all.

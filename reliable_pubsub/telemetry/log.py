@@ -97,3 +97,9 @@ def _indented(text: str) -> str:
 
 
 logger.addFilter(_prepare)
+
+
+def log_recovered(channel: str, count: int, reason: str) -> None:
+    if count:
+        text = "Recovered %d message%s on %s (%s)."
+        logger.info(text, count, "" if count == 1 else "s", channel, reason, extra=about(channel))

@@ -4,7 +4,7 @@ import threading
 
 from ..conf import Channel
 from ..content.records import Entry
-from ..db import outbox
+from ..db.transactions import open_transactions
 from ..publishing.batch import Batch
 from ..publishing.routing import Detour, Transactions, refuse_wrong_thread
 from . import detection
@@ -29,8 +29,8 @@ class Memory:
         return self._add
 
     def cancel(self, channel: Channel, cancellation: Entry) -> bool | None:
-        refuse_wrong_thread("cancel", outbox.open_transactions())
-        return self.store().cancel(channel, cancellation.id)
+        refuse_wrong_thread("cancel", open_transactions())
+        return self.store().cancel(channel, cancellation)
 
     def _add(self, batch: Batch, transactions: Transactions) -> bool:
         refuse_wrong_thread("publish", transactions)

@@ -13,6 +13,7 @@ import msgspec
 
 from ..conf import Channel
 from ..content.records import Delivery, Entry, Failure, Record
+from ..telemetry.log import about, logger
 from .transactions import Transaction
 
 
@@ -22,6 +23,11 @@ class _Call(NamedTuple):
     entry: Entry
     made_at: float
     due: float | None  # None cancels the entry's id.
+
+
+class _Remembered(NamedTuple):
+    until: float
+    body: bytes
 
 
 @dataclass
@@ -42,7 +48,7 @@ class Store:
         self._uncommitted: deque[_Call] = deque()
         self._scheduled: list[tuple[float, int, Channel, Entry]] = []
         self._numbers = itertools.count()
-        self._remembered: dict[tuple[str, str], float] = {}
+        self._remembered: dict[tuple[str, str], _Remembered] = {}
         self._streams: dict[str, list[tuple[int, int, Entry]]] = {}
         self._groups: dict[tuple[str, str], _Group] = {}
 
@@ -58,13 +64,13 @@ class Store:
                 due = each.details.due / 1000 + self._skipped if each.details.due else now
                 self._uncommitted.append(_Call(current, channel, each, now, due))
 
-    def cancel(self, channel: Channel, id: str) -> bool | None:
+    def cancel(self, channel: Channel, cancellation: Entry) -> bool | None:
         with self._lock:
             if (current := Transaction()).is_open:
-                self._uncommitted.append(_Call(current, channel, Entry(id, b""), self.now, None))
+                self._uncommitted.append(_Call(current, channel, cancellation, self.now, None))
                 return None
             self._admit()
-            return self._withdraw(channel, id)
+            return self._withdraw(channel, cancellation.name)
 
     def take(self, channel: Channel, group: str, most: int) -> list[Delivery]:
         """Return what is due, in order. Report each to finish() or fail(), or it comes again."""
@@ -113,19 +119,29 @@ class Store:
         """Take in what has committed, as of each call, and what has fallen due. Return the time."""
         for _ in range(len(self._uncommitted)):
             call = self._uncommitted.popleft()
-            name = (call.channel.name, call.entry.id)
             if call.transaction.is_open:
                 self._uncommitted.append(call)
             elif call.transaction.stands:
                 self._admit_due(call.made_at)
                 if call.due is None:
-                    self._withdraw(call.channel, call.entry.id)
-                elif self._remembered.get(name, 0) <= call.made_at:
-                    self._remembered[name] = call.due + call.channel.dedup_ttl
-                    item = (call.due, next(self._numbers), call.channel, call.entry)
-                    heapq.heappush(self._scheduled, item)
+                    self._withdraw(call.channel, call.entry.name)
+                else:
+                    self._schedule_unless_known(call, call.due)
         self._admit_due(now := self.now)
         return now
+
+    def _schedule_unless_known(self, call: _Call, due: float) -> None:
+        channel, entry = call.channel, call.entry
+        first = self._remembered.get((channel.name, entry.name))
+        if first and first.until > call.made_at:
+            if first.body != entry.body:
+                text = "Message %r on %s was turned away: an earlier, different one has its id."
+                logger.warning(text, entry.id, channel.name, extra=about(channel.name, entry.id))
+            return
+        self._remembered[channel.name, entry.name] = _Remembered(
+            due + channel.dedup_ttl, entry.body
+        )
+        heapq.heappush(self._scheduled, (due, next(self._numbers), channel, entry))
 
     def _admit_due(self, now: float) -> None:
         while self._scheduled and self._scheduled[0][0] <= now:
@@ -134,14 +150,14 @@ class Store:
             stored = (next(self._numbers), int(due * 1000), entry)
             self._streams.setdefault(channel.name, []).append(stored)
 
-    def _withdraw(self, channel: Channel, id: str) -> bool:
+    def _withdraw(self, channel: Channel, name: str) -> bool:
         kept = [
-            each for each in self._scheduled if (each[2].name, each[3].id) != (channel.name, id)
+            each for each in self._scheduled if (each[2].name, each[3].name) != (channel.name, name)
         ]
         if len(kept) == len(self._scheduled):
             return False
         self._scheduled = sorted(kept)
-        del self._remembered[channel.name, id]
+        del self._remembered[channel.name, name]
         return True
 
 

@@ -2,7 +2,8 @@
 
 from django.db import connections, transaction
 
-from ..db import outbox
+from ..db.transactions import open_transactions
+from ..outbox import rows as outbox
 from ..runtime import private
 
 
@@ -10,7 +11,7 @@ class Transaction:
     """Follows the transaction that is open on this thread, if any, to its commit or rollback."""
 
     def __init__(self) -> None:
-        aliases = sorted(outbox.open_transactions(), key=lambda each: each != outbox.table.alias)
+        aliases = sorted(open_transactions(), key=lambda each: each != outbox.table.alias)
         self._committed = not aliases
         if aliases:
             # A TestCase opens a transaction on every alias. Prefer one that the code opened.

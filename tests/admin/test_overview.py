@@ -12,10 +12,10 @@ from reliable_pubsub.admin import charts
 from reliable_pubsub.broker.scripts import base_key
 from reliable_pubsub.conf import get_config
 from reliable_pubsub.content.records import Entry
-from reliable_pubsub.db import outbox
 from reliable_pubsub.models import OutboxMessage
 from reliable_pubsub.operations import groups
 from reliable_pubsub.operations.status import Minute
+from reliable_pubsub.outbox import rows as outbox
 from tests.support.admin import APP, DASHBOARD, dead_url, staff, text_of
 from tests.support.by_hand import Puppet
 from tools.testbed.waiting import wait_for

@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy
 
 from reliable_pubsub import InvalidMessage, Outgoing, apublish, publish, publish_many
 from reliable_pubsub.conf import get_config
-from reliable_pubsub.publishing import relay
+from reliable_pubsub.outbox import relay
 from tests.support.by_hand import pubsub
 from tests.support.shop import Effect, effects, leave_rows, on_sqlite, rows, stored
 

@@ -39,6 +39,7 @@ def test_its_consumers_trim_none_of_our_failed_messages(site, version):
 def test_a_recovery_pass_of_0_1_0_with_no_consumer_trims_none_of_our_failed_messages(site):
     rolling.configure(site)
     released = site.release("0.1.0")
+    released.burst()
     ids = fail_in_the_present_code(site)
 
     rolling.let_trim(released)

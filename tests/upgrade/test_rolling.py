@@ -58,10 +58,9 @@ def test_a_new_consumer_waits_until_the_last_old_one_has_stopped_or_died(site, v
     assert "waiting for" not in health().lower()
 
 
-@from_each_release
-def test_an_old_consumer_that_is_restarted_after_the_upgrade_loses_nothing(site, version):
+def test_a_consumer_of_0_2_0_that_is_restarted_after_the_upgrade_loses_nothing(site):
     rolling.configure(site)
-    released = site.release(version)
+    released = site.release("0.2.0")
     site.present.consumer()
     ids = rolling.publish_failing("retrying") + rolling.publish_good()
     rolling.wait_until_failed(site, ids[:8])

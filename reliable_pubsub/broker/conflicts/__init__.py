@@ -63,7 +63,7 @@ def log(channel: Channel, ids: Sequence[str]) -> None:
         return
     _quiet_until[channel] = now + LOG_INTERVAL
     logger.warning(
-        "Message %r on %s was turned away, since an earlier one with another body has its id. "
+        "Message %r on %s was turned away: an earlier, different one has its id. "
         "`manage.py pubsub conflict list %s` shows it, and any that follow within a minute.",
         *(ids[0], channel.name, channel.name),
         extra=about(channel.name, ids[0]),

@@ -18,6 +18,6 @@ local dues, page = call('ZMSCORE', group.retry, unpack(positions)), {}
 for i, record in ipairs(records_of(group, positions)) do
   if not record then refuse_old_record() end
   record.due = tonumber(dues[i])  -- None while it waits for a receiver that is down.
-  page[i] = {entry_without_body(record.entry, record.id), cmsgpack.pack(with_report(group, record))}
+  page[i] = {entry_without_body(record.entry, record.id, record.scope), cmsgpack.pack(with_report(group, record))}
 end
 return page

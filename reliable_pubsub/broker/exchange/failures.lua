@@ -17,6 +17,7 @@ local function identify(group, position, record)
   local entry = entry_of(group, position)
   record.entry = entry and entry[1] or format('%d-0', position)
   record.id = entry and id_of(entry) or ''
+  record.scope = entry and field(entry[2], 'scope') or nil
   if may_be_trimmed_by_0_1(group) then copy_out(group, position, entry) end
 end
 

@@ -51,7 +51,7 @@ end
 -- Unless `whole`, the body and the traceback are left out.
 local function describe(group, position, whole)
   local record = record_of(group, position)
-  local entry = record and record.entry and entry_without_body(record.entry, record.id)
+  local entry = record and record.entry and entry_without_body(record.entry, record.id, record.scope)
   if not entry or whole or call('ZSCORE', group.parked, position) then
     entry = entry_of(group, position) or entry
   end
@@ -61,7 +61,7 @@ local function describe(group, position, whole)
   bytes_read = bytes_read + #body_of(entry)
   local has_failed = place.state == 'dead' or place.state == 'retrying'
   if whole and has_failed and not record then refuse_old_record() end
-  if not whole then entry = entry_without_body(entry[1], id_of(entry)) end
+  if not whole then entry = entry_without_body(entry[1], id_of(entry), field(entry[2], 'scope')) end
   if whole and record and record.cause then record.traceback = call('HGET', group.tracebacks, record.cause) or nil end
   local packed_record = record and next(record) and cmsgpack.pack(with_report(group, record))
   return {entry, packed_record or false, cmsgpack.pack(place)}, bytes_read

@@ -15,13 +15,14 @@ def register(parent: Any) -> None:
     add = subcommand(parent, "show", show)
     add("channel")
     add("id")
+    add("--scope", help="The tenant. Default: each in which the id is found.")
     add("--json", action="store_true", help="Print a list with an object per group.")
 
 
 @while_it_is_read()
 def show(command: PubSubCommand, options: Options) -> None:
     """Say where a message is in each group, and why."""
-    findings = find(get_config().channel(options["channel"]), options["id"])
+    findings = find(get_config().channel(options["channel"]), options["id"], options["scope"])
     if options["json"]:
         command.stdout.write(json.dumps(msgspec.to_builtins(findings), indent=2))
         return

@@ -11,10 +11,10 @@ from django.db import Error as DatabaseError
 
 from ...consumer.background import relay_until
 from ...consumer.waker import Waker
-from ...db import outbox
 from ...operations.prune import prune
 from ...operations.wording import counted
-from ...publishing.relay import relay_all
+from ...outbox import rows as outbox
+from ...outbox.relay import relay_all
 from ...telemetry.log import printable
 from ..base import PubSubCommand, seconds
 from .terminal import Options, confirm, progress, subcommand

@@ -7,15 +7,15 @@ from time import monotonic
 from typing import TypeVar
 
 from django.db import Error as DatabaseError
-from django.template.defaultfilters import pluralize
 
 from ..broker import backup, upkeep
 from ..broker.inspection.servers import describe_servers
 from ..conf import Channel, get_config
 from ..exceptions import BrokerError
+from ..outbox import relay
+from ..plain import intake
 from ..signals import messages_recovered
-from ..telemetry.log import about, logger
-from . import intake, relay
+from ..telemetry.log import log_recovered, logger
 
 T = TypeVar("T")
 
@@ -45,12 +45,6 @@ class Findings:
             log_recovered(channel, count, reason)
             messages_recovered.notify(channel, count=count, reason=reason)
         return self.counts.total()
-
-
-def log_recovered(channel: str, count: int, reason: str) -> None:
-    if count:
-        text = "Recovered %d message%s on %s (%s)."
-        logger.info(text, count, pluralize(count), channel, reason, extra=about(channel))
 
 
 def recover_lost_messages(channel: str | None = None) -> int:

@@ -6,8 +6,8 @@ import pytest
 
 from reliable_pubsub import InvalidMessage, publish, publish_many
 from reliable_pubsub.conf import get_config
-from reliable_pubsub.consumer.listener import Listener
 from reliable_pubsub.content.identity import content_id
+from reliable_pubsub.plain.listener import Listener
 from tests.support.in_process import dead_letters
 from tools.testbed.waiting import wait_for
 

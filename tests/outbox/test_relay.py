@@ -9,10 +9,10 @@ from django.db import connection, transaction
 
 from reliable_pubsub import publish, recover_lost_messages
 from reliable_pubsub.broker import admission
-from reliable_pubsub.db import outbox
 from reliable_pubsub.exceptions import Unavailable
 from reliable_pubsub.models import OutboxMessage
-from reliable_pubsub.publishing import keeper, relay
+from reliable_pubsub.outbox import keeper, relay
+from reliable_pubsub.outbox import rows as outbox
 from tests.support.by_hand import Puppet
 from tests.support.shop import (
     commit,

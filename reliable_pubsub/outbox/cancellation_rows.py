@@ -14,8 +14,8 @@ from ..broker import schedule
 from ..conf import Channel
 from ..content.records import Entry
 from ..content.timing import Cancellation, Delayed
-from ..db import outbox
-from ..db.outbox import Namesake, Stage
+from . import rows as outbox
+from .rows import Namesake, Stage
 
 BATCH = 100  # For one script.
 
@@ -48,12 +48,12 @@ def _cancelled_by_each(rows: list[Namesake]) -> dict[str, list[Namesake]]:
     cancelled, since_last = {}, defaultdict[str, list[Namesake]](list)
     for row in rows:
         if isinstance(row.entry, Cancellation):
-            earlier, at = since_last.pop(row.entry.id, []), row.entry.details.published
+            earlier, at = since_last.pop(row.entry.name, []), row.entry.details.published
             while earlier and earlier[0].entry.details.due <= at:
                 del earlier[0]
             cancelled[row.entry.receipt] = earlier
         else:
-            since_last[row.entry.id].append(row)
+            since_last[row.entry.name].append(row)
     return cancelled
 
 

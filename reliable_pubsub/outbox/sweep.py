@@ -18,12 +18,12 @@ from ..broker.receipts import Progress
 from ..conf import Channel
 from ..content.records import Entry
 from ..content.timing import Cancellation
-from ..db import outbox
-from ..db.outbox import Row, Stage
 from ..exceptions import OperationError
 from ..telemetry.log import about, logger
 from ..transport.round_trip import NotConfirmed
 from . import cancellation_rows
+from . import rows as outbox
+from .rows import Row, Stage
 
 BATCH = admission.CHUNK_ENTRIES
 # A frozen relay must not send a row after its receipt has been forgotten.

@@ -11,9 +11,9 @@ from ..broker import admission, backup
 from ..broker.scripts import FORMAT_VERSION
 from ..conf import Channel, get_config
 from ..exceptions import BrokerError, Refused
-from ..publishing import intake
 from ..telemetry.log import Outage, about, logger
 from ..transport.subscription import Subscription
+from . import intake
 
 MAX_WAITING_BYTES = 64 * 1024 * 1024
 MAX_WAITING_BODIES = 100_000

@@ -18,9 +18,9 @@ from ..conf.environment import Environment
 from ..content.records import Entry
 from ..exceptions import BrokerError
 from ..runtime import forks
+from ..telemetry.log import log_recovered
 from ..telemetry.tracing import untraced
 from ..transport.client import PATIENCE
-from .recovery import log_recovered
 from .relay import Relay
 
 REQUEST_PATIENCE = 1.0  # The longest that a request waits for an answer after its commit.

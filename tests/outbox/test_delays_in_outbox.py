@@ -12,7 +12,7 @@ from reliable_pubsub import Outgoing, cancel, publish, publish_many, recover_los
 from reliable_pubsub.broker import receipts, schedule
 from reliable_pubsub.conf import get_config
 from reliable_pubsub.models import OutboxMessage
-from reliable_pubsub.publishing import relay
+from reliable_pubsub.outbox import relay
 from tests.support.by_hand import Puppet
 from tests.support.delays import scheduled_ids, soon, wait_until
 from tests.support.marks import on_every_topology
@@ -25,7 +25,7 @@ from tools.testbed.waiting import wait_for
 @pytest.fixture
 def shop(shop):
     """Its process has swept once, so commits send from memory. No thread sweeps behind the test."""
-    with mock.patch("reliable_pubsub.publishing.keeper.Keeper._keep"):
+    with mock.patch("reliable_pubsub.outbox.keeper.Keeper._keep"):
         warm_up()
         yield shop
 

@@ -1,8 +1,7 @@
-"""The outbox table, and the caller's transactions."""
+"""The outbox table."""
 
 import enum
 import json
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -10,17 +9,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 from django.db import connections, transaction
-from django.db.backends.signals import connection_created
 from django.db.models import BinaryField, F, Func, Value
-from django.dispatch import receiver
 from django.utils import timezone
 
 from ..content.records import Details, Entry
 from ..content.timing import Cancellation, Delayed, Timed
+from ..db.isolation import read_committed
+from ..db.tables import MOST_PARAMETERS, outbox_table, statement_limit
 from ..exceptions import InvalidMessage
-from ..runtime import private
-from .isolation import read_committed
-from .tables import MOST_PARAMETERS, aliases_in_use, outbox_table, statement_limit
 
 ROW_BYTES = 2048  # At most, besides the body and the extras.
 SMALL_BODY = 4096  # Read along with its row, in case it has to be sent.
@@ -70,43 +66,6 @@ class _Timing(msgspec.Struct):
     token: str
     # Not a string: a relay that knows no delays then stops at the row, and never sends it early.
     cancels: bool
-
-
-_connected: dict[int, weakref.ref[Any]] = {}  # Those of all threads.
-
-
-@receiver(connection_created)
-def _note_connection(connection: Any, **kwargs: Any) -> None:
-    key = id(connection)
-    _connected[key] = weakref.ref(connection, lambda _: _connected.pop(key, None))
-
-
-def any_transaction() -> bool:
-    """Tell whether any thread is in one."""
-    for each in list(_connected.values()):  # noqa: SIM110 - any() would slow each apublish().
-        if _is_in_transaction(each()):
-            return True
-    return False
-
-
-def _is_in_transaction(connection: Any) -> Any:
-    is_open = connection and (
-        connection.in_atomic_block or (connection.connection and not connection.autocommit)
-    )
-    # With AUTOCOMMIT off, one is open at all times, and Django never tells of its commit.
-    return is_open and (
-        connection.settings_dict["AUTOCOMMIT"] or connection.alias in aliases_in_use()
-    )
-
-
-def open_transactions() -> dict[str, Any]:
-    """Return the connections on which this thread is in a transaction, by alias."""
-    found = {}
-    for alias in connections.settings:
-        each = private.made_connection(alias)
-        if each and _is_in_transaction(each):
-            found[alias] = each
-    return found
 
 
 def add(connection: Any, channel: str, entries: Sequence[Entry]) -> None:

@@ -9,7 +9,7 @@ from django.core.management import CommandError
 
 from reliable_pubsub import publish, recover_lost_messages
 from reliable_pubsub.content.identity import content_id
-from reliable_pubsub.publishing.intake import HASH_WAIT
+from reliable_pubsub.plain.intake import HASH_WAIT
 from tests.support.in_process import connected, data_of, dead_letters, drain, ids_of
 from tools.testbed.waiting import wait_for
 
@@ -173,7 +173,7 @@ def test_by_id_a_schema_converts_the_strings_of_a_hash(project, client):
 
 @pytest.mark.own_redis
 def test_by_id_a_hash_may_come_just_after_its_id(project, client, monkeypatch):
-    monkeypatch.setattr("reliable_pubsub.publishing.intake.HASH_WAIT", 30)
+    monkeypatch.setattr("reliable_pubsub.plain.intake.HASH_WAIT", 30)
     project.configure({"orders": BY_ID})
     client.rpush(LIST, "a")
     sweeper = threading.Thread(target=recover_lost_messages)
@@ -187,7 +187,7 @@ def test_by_id_a_hash_may_come_just_after_its_id(project, client, monkeypatch):
 
 
 def test_by_id_a_missing_hash_is_a_dead_letter_that_shuts_nothing_out(project, client, monkeypatch):
-    monkeypatch.setattr("reliable_pubsub.publishing.intake.HASH_WAIT", 0.05)
+    monkeypatch.setattr("reliable_pubsub.plain.intake.HASH_WAIT", 0.05)
     project.configure({"orders": BY_ID})
     client.set("processed_msgs:orders:done", 1)
     client.set("msg_content:string", "not a hash")

@@ -12,7 +12,7 @@ from reliable_pubsub import Outgoing, publish, publish_many, recover_lost_messag
 from reliable_pubsub.broker import receipts
 from reliable_pubsub.conf import get_config
 from reliable_pubsub.models import OutboxMessage
-from reliable_pubsub.publishing import relay, sweep
+from reliable_pubsub.outbox import relay, sweep
 from reliable_pubsub.transport.round_trip import NotConfirmed
 from tests.support.by_hand import Puppet, failed, pubsub
 from tests.support.marks import on_every_topology

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from django.db import connections
 
-from .outbox import table
+from .rows import table
 
 _LAST_KEY = """
     SELECT CASE WHEN has_sequence_privilege(name, 'SELECT, USAGE')

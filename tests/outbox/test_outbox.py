@@ -15,7 +15,7 @@ from django.urls import path
 
 from reliable_pubsub import InvalidMessage, apublish, publish, publish_many, recover_lost_messages
 from reliable_pubsub.models import OutboxMessage
-from reliable_pubsub.publishing import keeper, relay
+from reliable_pubsub.outbox import keeper, relay
 from tests.support.shop import (
     commit,
     leave_rows,

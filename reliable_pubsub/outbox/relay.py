@@ -11,13 +11,14 @@ from ..broker.receipts import Progress
 from ..conf import Channel, get_config
 from ..content.records import Entry
 from ..content.timing import Cancellation, Timed
-from ..db import outbox
-from ..db.floor import Floor
-from ..db.outbox import Stage
+from ..db.transactions import open_transactions
 from ..exceptions import BacklogFull, OperationError
 from ..telemetry.log import Outage
 from ..transport.client import PATIENCE
 from . import cancellation_rows
+from . import rows as outbox
+from .floor import Floor
+from .rows import Stage
 from .sweep import BATCH, UNSENT, Step, Sweep
 
 SWEEP_AFTER_ROWS = 256  # Of this process, so that the table stays bounded with no relay.
@@ -164,7 +165,7 @@ def relay_all(
 ) -> tuple[dict[str, int], list[Exception]]:
     """Sweep the channels that have rows, a batch each in turn. Return counts and errors."""
     sent, errors = Counter[str](), list[Exception]()
-    if outbox.table.alias in outbox.open_transactions():
+    if outbox.table.alias in open_transactions():
         return {}, []  # We would see rows that may yet be rolled back.
     sweeps: deque[tuple[Relay, Iterator[Step]]] = deque()
     known = get_config().channels

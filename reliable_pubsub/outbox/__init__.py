@@ -1,0 +1,1 @@
+"""Keeps messages in the database until every group has finished them."""
