@@ -6,6 +6,8 @@ import pytest
 from django.db import transaction
 
 from reliable_pubsub import Reject, cancel, publish, publish_many, recover_lost_messages
+from reliable_pubsub.broker import upkeep
+from reliable_pubsub.conf import get_config
 from reliable_pubsub.transport.link import Link
 from tests.support.by_hand import Puppet, counts, pubsub
 from tests.support.in_process import burst, connected
@@ -58,6 +60,7 @@ def test_a_group_passes_position_100_000_000(shop, client, refusing_numbers, key
         ids += publish_many("orders", [{"key": 1}] * 3)
     assert cancel("orders", publish("orders", {"key": 1}, delay=60))
     assert Puppet().take(2, ordered=bool(key), lease=-1000)[0] == ROUND_POSITION - 1
+    upkeep.free(get_config().channel("orders"), "main")
     with connected(handle):
         burst()
         recover_lost_messages()

@@ -121,12 +121,13 @@ def test_the_latest_thousand_are_kept(project):
     publish("orders", "first", id="a")
     publish_many("orders", [Outgoing(n, "a") for n in range(1200)])
 
+    assert data_of(drain()) == ["first"]
     lines = listed()
     assert (len(lines), lines[-1].split()[-1]) == (1000, "1199")
     assert "for which there was no room" in pubsub("health").out
 
     pubsub("conflict", "discard", "orders", "--all", answer="y")
-    assert (kept(), data_of(drain())) == (0, ["first"])
+    assert (kept(), drain()) == (0, [])
 
 
 def test_large_bodies_are_kept_within_16_mib(project, client):

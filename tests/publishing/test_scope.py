@@ -10,6 +10,7 @@ from django.db import transaction
 
 from reliable_pubsub import InvalidMessage, Reject, cancel, publish, publish_many, testing
 from reliable_pubsub.models import ProcessedMessage
+from reliable_pubsub.operations.status import status
 from tests.db.test_tenants import tenants  # noqa: F401
 from tests.support.by_hand import pubsub
 from tests.support.in_process import burst, connected, data_of, drain
@@ -61,7 +62,7 @@ def test_a_tenant_cancels_only_its_own_timer(shop, outbox):
         assert "scheduled" in pubsub("show", "orders", "reminder", "--scope", "acme").out
         assert cancel("orders", "reminder") is True
 
-    assert shop.project.status().scheduled == 1
+    assert status()[0].scheduled == 1
     assert cancel("orders", "reminder") is True
 
 
@@ -122,7 +123,7 @@ def test_a_tenant_that_has_no_usable_name_is_refused(project, value):
             cancel("orders", "1")
 
 
-@pytest.mark.parametrize("path", ["no.such.function", f"{__name__}.tenant", f"{__name__}.SCOPE"])
+@pytest.mark.parametrize("path", ["no.such.function", "os.path.abspath", f"{__name__}.SCOPE"])
 def test_a_scope_that_cannot_be_called_fails_the_checks(settings, path):
     settings.RELIABLE_PUBSUB = {"CHANNELS": {"orders": {}}, "SCOPE": path}
 

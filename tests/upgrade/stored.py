@@ -130,8 +130,8 @@ PAUSES_AND_WORK_PUT_ASIDE = """
 SENT_ROWS_AND_TIMERS = """
     from django_redis import get_redis_connection
     from reliable_pubsub.conf import get_config
-    from reliable_pubsub.outbox.keeper import keeper
-    from reliable_pubsub.outbox.sweep import Sweep
+    from reliable_pubsub.publishing.keeper import keeper
+    from reliable_pubsub.publishing.sweep import Sweep
 
     keeper._keep = lambda own: None  # Its thread would move the rows on at a time of its own.
 
@@ -189,7 +189,7 @@ UNSENT_TIMERS_AND_CANCELLATIONS = """
             with transaction.atomic():
                 cancel("timers", f"cancelling-{when}-{kind}")
 
-    from reliable_pubsub.outbox.rows import Stage
+    from reliable_pubsub.db.outbox import Stage
     from reliable_pubsub.models import OutboxMessage
     stages = dict(OutboxMessage.objects.order_by("pk").values_list("message_id", "stage"))
     expected = {

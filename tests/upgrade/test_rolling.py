@@ -53,9 +53,9 @@ def test_a_new_consumer_waits_until_the_last_old_one_has_stopped_or_died(site, v
     assert {note["pid"] for note in site.present.notes(None)} == {dying.pid}
 
     dying.kill()
+    wait_for(lambda: "waiting for" not in health().lower(), 10, "its lease to run out")
     rolling.mend_and_assert_each_ran_once(site, ids + rolling.publish_good())
     assert not set(old_names) & set(status("orders")["consumers"])
-    assert "waiting for" not in health().lower()
 
 
 def test_a_consumer_of_0_2_0_that_is_restarted_after_the_upgrade_loses_nothing(site):

@@ -130,7 +130,7 @@ def _describe(
         message, details = _Message(entry.id, entry.generated), entry.details
         if not (entry.generated or details.missing):
             message.digest = _DIGESTS[crc32(entry.body) % len(_DIGESTS)]
-        if details is not NO_DETAILS:
+        if details != NO_DETAILS:
             message.details = details
             if details.scope or details.occurrence:
                 message.name = entry.name
