@@ -85,7 +85,9 @@ class Watchdog:
 
     def run(self) -> None:
         pauses, signalled, exit_at = self._pauses.count(), False, math.inf
-        while not self._ended:
+        # Once the exit has begun it is ours. The main thread waits for this one, and so can't
+        # shut the interpreter down under the last reports.
+        while not self._ended or exit_at < math.inf:
             self._hang_timer.put_off()
             for number in self.waker.wait_for_stops(TICK):
                 if signalled:

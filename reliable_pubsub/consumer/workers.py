@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import cache
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from time import monotonic
 
 from ..conf import environment
@@ -41,7 +41,8 @@ class Workers:
         self._dispatcher = cache(lambda lane: Dispatcher(lane.route, lane.breaker))
         self._running: dict[Run, Attempt | None] = {}
         self._callers: dict[Run, Caller] = {}
-        self._main_jobs: SimpleQueue[Job | None] = SimpleQueue()
+        # Before Python 3.13, SimpleQueue.get() can wait for ever if it wakes late to no job.
+        self._main_jobs: Queue[Job | None] = Queue()
         self._pool = ThreadPoolExecutor(concurrency, "pubsub-worker")
         self._is_pooled = concurrency > 1
         self._has_middleware = bool(middleware.projects())

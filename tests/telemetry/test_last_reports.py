@@ -100,13 +100,17 @@ def reporters_of(project, text):
 EVERY_REPORTER = {"queue", "simple queue", "buffer", "sentry"}
 
 
-@pytest.mark.parametrize("receiver", [HANGS, AWAITS], ids=["sync", "async"])
-def test_a_hang_reaches_every_reporter_with_its_context(project, receiver):
+@pytest.mark.parametrize(
+    ("receiver", "concurrency"),
+    [(HANGS, "1"), (HANGS, "2"), (AWAITS, "1")],
+    ids=["main", "pool", "async"],
+)
+def test_a_hang_reaches_every_reporter_with_its_context(project, receiver, concurrency):
     project.configure({"orders": {"HANDLER_TIMEOUT": 0.3}})
     project.receivers(REPORTERS + receiver)
     publish("orders", 1)
 
-    consumer = project.start("run_consumer")
+    consumer = project.start("run_consumer", "--concurrency", concurrency)
 
     assert consumer.wait_for_exit() == 75
     assert "queued_metric" in consumer.output
