@@ -34,9 +34,11 @@ def _invoke(function: Callable[..., Any], receiver: Receiver, messages: Sequence
     return function(signal=message_received, sender=receiver.sender, message=messages[0])
 
 
-def _with_caches(origin: Context) -> Context:
-    """Django keeps caches in the context, so each attempt would otherwise connect anew."""
+def _prepared(origin: Context) -> Context:
+    """Caches and Sentry's scopes live in the context, so each attempt would make them anew."""
     context = origin.copy()
+    if sentry.sdk():
+        context.run(sentry.fork_scopes)
     for alias in settings.CACHES:
         with suppress(Exception):  # A receiver that needs this cache meets the error itself.
             context.run(caches.__getitem__, alias)
@@ -47,7 +49,7 @@ class ThreadCaller:
     """Belongs to the thread that makes it. Its methods return None: there is nothing to await."""
 
     def __init__(self, origin: Context, wait: Callable[[Awaitable[Any]], None]) -> None:
-        self._context = self._current = _with_caches(origin)
+        self._context = self._current = _prepared(origin)
         self._wait = wait
         self._boundary = self._own_boundary = Boundary()
         self._refresh_at = 0.0
@@ -59,7 +61,7 @@ class ThreadCaller:
             health.refresh()
         self._current = context = self._context.copy()
         if self._has_sentry:
-            context.run(sentry.fork_scopes)
+            context.run(sentry.begin_attempt)
         context.run(next, steps.__await__(), None)
         if self._boundary.needs_restoring:
             self._boundary.restore()
@@ -95,7 +97,7 @@ class LoopCaller:
     """Belongs to the event loop, and serves one coroutine at a time."""
 
     def __init__(self, origin: Context) -> None:
-        self._context = self._current = _with_caches(origin)
+        self._context = self._current = _prepared(origin)
         self._guest = sync_calls.Guest()
         self._has_sentry = bool(sentry.sdk())
 
@@ -106,7 +108,7 @@ class LoopCaller:
         self._current = context
         context.run(sync_calls.guest.set, self._guest)
         if self._has_sentry:
-            context.run(sentry.fork_scopes)
+            context.run(sentry.begin_attempt)
         step: Callable[[Any], Any] = steps.send
         value = None
         with suppress(StopIteration):

@@ -20,6 +20,12 @@ def fork_scopes() -> None:
     scope.set_current_scope(scope.get_current_scope().fork())
 
 
+def begin_attempt() -> None:
+    """Keep one message's user, tags, breadcrumbs and trace from the next."""
+    fork_scopes()
+    sys.modules["sentry_sdk"].Scope.get_isolation_scope().set_new_propagation_context()
+
+
 @contextmanager
 def unsampled() -> Iterator[None]:
     """From version 3 on, a query outside any span is a trace of its own. Errors still get out."""

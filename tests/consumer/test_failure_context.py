@@ -20,7 +20,8 @@ class Journal(sentry_sdk.transport.Transport):
             crumbs = [each["message"] for each in crumbs if each.get("category") == "own"]
             about = {name: event["extra"][name] for name in ("channel", "message_id")}
             user, tags = event.get("user"), event.get("tags", {})
-            note(None, "sentry", user=user, tags=tags, crumbs=crumbs, **about)
+            trace = event["contexts"]["trace"]["trace_id"]
+            note(None, "sentry", user=user, tags=tags, crumbs=crumbs, trace=trace, **about)
 
 sentry_sdk.init(transport=Journal(), integrations=[LoggingIntegration(event_level=logging.ERROR)])
 sentry_sdk.set_tag("region", "eu")
@@ -75,6 +76,7 @@ def test_a_report_has_what_its_own_attempt_set_and_nothing_of_anothers(
 
     events, heard = project.notes("sentry"), project.notes("heard")
     assert (len(events), len(heard)) == (9, 18)
+    assert len({each["trace"] for each in events}) == 9
     for event in events:
         name = event["message_id"]
         expected = (None, {"region"}, [])
