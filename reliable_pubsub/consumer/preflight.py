@@ -14,7 +14,7 @@ from ..conf.values import nearest
 from ..db import processed
 from ..exceptions import OperationError
 from ..telemetry.log import about, logger
-from ..transport.link import VERSION_NEEDED
+from ..transport.replies import VERSION_NEEDED
 from . import routes
 from .routes import Route
 

@@ -40,7 +40,8 @@ if hasattr(os, "register_at_fork"):  # Windows has no fork.
 
 def attempt(function: Callable[..., object], **kwargs: Any) -> BaseException | None:
     """Call the project's code, and return what it raised: SystemExit and CancelledError too."""
-    before, error = pid, None
+    before = pid
+    error = None
     try:
         function(**kwargs)
     except BaseException as raised:
@@ -52,12 +53,16 @@ def attempt(function: Callable[..., object], **kwargs: Any) -> BaseException | N
 
 def end_child(error: BaseException | None) -> NoReturn:
     """Exit as a program would, but unwind nothing: the parent's connections are ours too."""
-    code = error.code if isinstance(error, SystemExit) else error
-    if isinstance(code, BaseException):
-        traceback.print_exception(code)
-    elif not isinstance(code, int | None):
-        print(code, file=sys.stderr)
-    exit_now(code if isinstance(code, int) else int(code is not None))
+    reason = error.code if isinstance(error, SystemExit) else error
+    if reason is None:
+        exit_now(0)
+    if isinstance(reason, int):
+        exit_now(reason)
+    if isinstance(reason, BaseException):
+        traceback.print_exception(reason)
+    else:
+        print(reason, file=sys.stderr)
+    exit_now(1)
 
 
 def exit_now(code: int) -> NoReturn:

@@ -35,7 +35,11 @@ class ListedSignal(Signal):
 
 
 def made_connection(alias: str) -> Any:
-    """Return this thread's, or None. connections.all() takes a tenth of a publish()'s time."""
+    """
+    Return this thread's connection, or None if it has made none.
+
+    The public connections.all() would take a tenth of a publish()'s time.
+    """
     try:
         # getattr() would first raise an error of its own, and swallow it.
         return connections._connections.__getattr__(alias)  # type: ignore[attr-defined]
@@ -49,7 +53,7 @@ def open_blocks(connection: Any, *, of_tests: bool = True) -> list[Any]:
 
 
 def commit_callbacks(connection: Any) -> list[Function]:
-    """A rollback drops its callbacks, which is the only sign of one."""
+    """Return the on_commit() callbacks. A rollback drops its own, which is the only sign of it."""
     return [function for _, function, _ in connection.run_on_commit]
 
 
@@ -63,7 +67,10 @@ def commit_epoch(connection: Any) -> object:
 
 
 def wrap_commit_callbacks(connection: Any, wrap: Callable[[Function], Function]) -> None:
-    connection.run_on_commit = [(ids, wrap(f), False) for ids, f, _ in connection.run_on_commit]
+    robust = False
+    connection.run_on_commit = [
+        (savepoints, wrap(function), robust) for savepoints, function, _ in connection.run_on_commit
+    ]
 
 
 def around_commit(connection: Any, wrap: Callable[[Function], None]) -> None:
@@ -78,7 +85,8 @@ def default_to_immediate(sqlite_connection: Any) -> None:
 
 def check_at_next_use(connection: Any) -> None:
     """Do what CONN_HEALTH_CHECKS does at the start of a request."""
-    connection.health_check_enabled, connection.health_check_done = True, False
+    connection.health_check_enabled = True
+    connection.health_check_done = False
 
 
 def saved_by_test_setup(test_utils: Any) -> Any:
@@ -151,7 +159,7 @@ def verifying(name: str, connection_class: Any) -> Any:
 
 
 def adopt_context(context: Any) -> None:
-    """Set its variables in ours. In a plain copy, asgiref hides another thread's Local values."""
+    """Copy its variables to this context. A plain copy would lack asgiref's Local values."""
     from asgiref.sync import _restore_context
 
     _restore_context(context)

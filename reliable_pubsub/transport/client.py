@@ -11,30 +11,34 @@ from ..exceptions import BrokerError, Unavailable
 from ..runtime.backoff import backoff
 from . import isolation, location, topology
 from .command import Command
-from .link import SILENCE, LoggedOut, Node
+from .link import SILENCE
+from .node import Node
 from .replicas import PrimaryInDoubt, Replicas
+from .replies import LoggedOut
 from .round_trip import RoundTrip
 
 PATIENCE = 4.5  # Seconds for a call with all its resends, so that publish() ends within five.
+PATIENCE_WITHOUT_FAILOVER = 0.01  # The same, when waiting can't help.
 
 
 class Client:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.pid = os.getpid()
-        self.reads_keys_apart = False  # Set once a script was refused the processed keys.
+        self.reads_keys_apart = False  # Set once Redis has kept a script from the processed keys.
         self.replicas = Replicas(config.min_replicas, self.topology)
         pools = location.pools(config)
         self._seeds = [Node(pool.connection_class, pool.connection_kwargs) for pool in pools]
         self._topology: topology.Topology | None = None
         if location.uses_sentinel(pools[0]):
             self._topology = topology.Sentinel(pools[0])
-        self._unchecked_caches = location.other_numbers(config)
+        self._unchecked_caches = location.caches_on_same_server(config)
 
     def topology(self, deadline: float) -> topology.Topology:
         if self._topology is None:
             self._topology = topology.discover(self._seeds, deadline)
-        if caches := self._unchecked_caches:
+        caches = self._unchecked_caches
+        if caches:
             isolation.check(self._topology, self.config.prefix, caches, deadline)
             self._unchecked_caches = {}
         return self._topology
@@ -55,35 +59,40 @@ class Client:
         """
         started = monotonic()
         deadline = deadline or started + PATIENCE
-        failures, uncertain = 0, False
+        confirmer = self.replicas if durable else None
+        failures = 0
+        uncertain = False  # Whether any of the tries may have taken effect.
         doubt: PrimaryInDoubt | None = None
         while True:
             try:
                 node = self.node(command.key, deadline)
-                confirmer = self.replicas if durable else None
-                [result] = RoundTrip(node, (command,), deadline, SILENCE, confirmer).results(
-                    deadline
-                )
+                round_trip = RoundTrip(node, (command,), deadline, SILENCE, confirmer)
+                [result] = round_trip.results(deadline)
                 if isinstance(result, BrokerError):
                     raise result
                 return result
             except BrokerError as error:
-                error.uncertain = uncertain = uncertain or error.uncertain
+                uncertain = uncertain or error.uncertain
+                error.uncertain = uncertain
                 if isinstance(error, PrimaryInDoubt):
                     doubt = error
                 elif doubt and monotonic() >= deadline:
                     raise doubt from None  # The last resend only ran out of time.
                 failures += 1
                 pause = backoff(failures, 0.005, 0.2)
-                # When a lone server turns us away, there is no failover to wait for.
-                alone = self._topology is None or type(self._topology) is topology.Topology
-                hopeless = alone and not uncertain and not isinstance(error, LoggedOut)
-                limit = min(deadline, started + 0.01) if hopeless else deadline
+                limit = self._last_resend_at(error, started, deadline)
                 if not isinstance(error, Unavailable) or monotonic() + pause >= limit:
                     raise
             time.sleep(pause)
             if command.renewed:
                 command = command.renewed()
+
+    def _last_resend_at(self, error: BrokerError, started: float, deadline: float) -> float:
+        """When a lone server plainly turns us away, there is no failover to wait for."""
+        is_lone_server = self._topology is None or type(self._topology) is topology.Topology
+        if is_lone_server and not error.uncertain and not isinstance(error, LoggedOut):
+            return min(deadline, started + PATIENCE_WITHOUT_FAILOVER)
+        return deadline
 
     def attempt(
         self,
@@ -104,12 +113,13 @@ class Client:
             for index, command in enumerate(commands):
                 by_node.setdefault(self.node(command.key, deadline), []).append(index)
         except BrokerError as error:
-            results, by_node = [error] * len(commands), {}
+            results = [error] * len(commands)
+            by_node = {}
 
         def send(node: Node) -> RoundTrip:
             return RoundTrip(node, [commands[index] for index in by_node[node]], deadline, silence)
 
-        requests = {node: send(node) for node in by_node}
+        round_trips = {node: send(node) for node in by_node}
         if on_sent:
             left = deadline - monotonic()
             on_sent()
@@ -117,7 +127,7 @@ class Client:
         for node, indexes in by_node.items():
             try:
                 try:
-                    replies = requests[node].results(deadline)
+                    replies = round_trips[node].results(deadline)
                 except LoggedOut:
                     replies = send(node).results(deadline)
             except BrokerError as error:

@@ -4,6 +4,7 @@ from uuid import uuid4
 
 from ..exceptions import Refused, Unavailable
 from .command import Command
+from .link import Args
 from .round_trip import RoundTrip
 from .topology import Topology
 
@@ -18,9 +19,11 @@ def check(servers: Topology, prefix: str, caches: dict[int, str], deadline: floa
     """
     key = f"{prefix}:probe:{uuid4().hex}"
     node = servers.node(key, deadline)
-    looks = [command for number in caches for command in (("SELECT", number), ("EXISTS", key))]
-    back = ("SELECT", node.options.get("db", 0))
-    commands = [Command(key, args) for args in (("EVAL", _SET, 1, key), *looks, back, ("DEL", key))]
+    steps: list[Args] = [("EVAL", _SET, 1, key)]
+    for number in caches:
+        steps += [("SELECT", number), ("EXISTS", key)]
+    steps += [("SELECT", node.options.get("db", 0)), ("DEL", key)]
+    commands = [Command(key, args) for args in steps]
     try:
         # Never reused: if the last SELECT failed, the connection would be in a cache's database.
         replies = RoundTrip(node, commands, deadline).results(deadline, reuse=False)
@@ -30,7 +33,10 @@ def check(servers: Topology, prefix: str, caches: dict[int, str], deadline: floa
     for reply in replies:
         if isinstance(reply, Unavailable):
             raise reply
-    for alias, selected, found in zip(caches.values(), replies[1::2], replies[2::2], strict=False):
+    select_replies, exists_replies = replies[1::2], replies[2::2]
+    for alias, selected, found in zip(
+        caches.values(), select_replies, exists_replies, strict=False
+    ):
         if selected == b"OK" and found == 1:
             raise Refused(
                 f"CACHES[{alias!r}] reaches the same Redis database as RELIABLE_PUBSUB, because "

@@ -31,7 +31,7 @@ def pools(config: Config) -> list[Any]:
         if any(map(_is_misread, urls)):
             raise ValueError
         factory = get_connection_factory(options)
-        found = [factory.get_connection_pool(factory.make_connection_params(u)) for u in urls]
+        found = [factory.get_connection_pool(factory.make_connection_params(url)) for url in urls]
     except (ImproperlyConfigured, ImportError) as error:
         raise _error(f"has OPTIONS that django-redis refuses: {error}") from None
     except (ValueError, TypeError, AttributeError):
@@ -71,12 +71,12 @@ def aliases_sharing_database(config: Config) -> list[str]:
     ]
 
 
-def other_numbers(config: Config) -> dict[int, str]:
+def caches_on_same_server(config: Config) -> dict[int, str]:
     """Return the other database numbers that caches use on our server, each with an alias."""
     if "reliable_pubsub.E006" in settings.SILENCED_SYSTEM_CHECKS:
         return {}
     ours = _databases(_cache(config))
-    servers = {each[:2] for each in ours}
+    servers = {(host, port) for host, port, _ in ours}
     return {
         number: alias
         for alias, cache in settings.CACHES.items()
@@ -85,12 +85,18 @@ def other_numbers(config: Config) -> dict[int, str]:
     }
 
 
+def _is_url(setting: str) -> bool:
+    """Mistyped ones count too, so that no error quotes their password as an unknown alias."""
+    if "/" in setting or "@" in setting:
+        return True
+    return ":" in setting and setting not in settings.CACHES
+
+
 def _cache(config: Config) -> dict[str, Any]:
+    """Return the entry of CACHES that REDIS names, or make one up for a URL."""
     if config.why_no_redis:
         raise OperationError(config.why_no_redis)
-    if any(char in config.redis for char in "/@") or (
-        ":" in config.redis and config.redis not in settings.CACHES
-    ):
+    if _is_url(config.redis):
         return {"LOCATION": [config.redis]}
     if config.redis not in settings.CACHES:
         raise _error(
@@ -118,42 +124,61 @@ def _urls(cache: dict[str, Any]) -> list[str]:
 
 def _address(cache: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
     """Return the URLs and OPTIONS. A RedisCluster may get its own through REDIS_CLIENT_KWARGS."""
-    urls, options = _urls(cache), dict(cache.get("OPTIONS", {}))
-    given = options.get("REDIS_CLIENT_KWARGS")
-    client = given and import_string(options.get("REDIS_CLIENT_CLASS", "redis.Redis"))
-    if not given or (isinstance(client, type) and issubclass(client, Redis)):
+    urls = _urls(cache)
+    options = dict(cache.get("OPTIONS", {}))
+    arguments = options.get("REDIS_CLIENT_KWARGS")
+    if not arguments:
+        return urls, options
+    client_class = import_string(options.get("REDIS_CLIENT_CLASS", "redis.Redis"))
+    if isinstance(client_class, type) and issubclass(client_class, Redis):
         return urls, options  # Given a pool, redis.Redis ignores these arguments.
-    nodes = [(node.host, node.port) for node in given.get("startup_nodes") or ()]
-    nodes += [(given["host"], given.get("port", 6379))] if given.get("host") else []
-    own = [f"redis://{f'[{host}]' if ':' in host else host}:{port}" for host, port in nodes]
-    urls = [given["url"]] if given.get("url") else own or urls
-    if given.get("ssl"):
+
+    urls = _cluster_urls(arguments) or urls
+    if arguments.get("ssl"):
         urls = [url.replace("redis://", "rediss://", 1) for url in urls]
     secure = urls[0].startswith("rediss://")
     options["CONNECTION_POOL_KWARGS"] = options.get("CONNECTION_POOL_KWARGS", {}) | {
         name: value
-        for name, value in given.items()
+        for name, value in arguments.items()
         if name in _LOGIN_OPTIONS or (secure and name.startswith("ssl_"))
     }
     return urls, options
 
 
+def _cluster_urls(arguments: dict[str, Any]) -> list[str]:
+    """Return the servers that a RedisCluster's arguments name, if any."""
+    if arguments.get("url"):
+        return [arguments["url"]]
+    addresses = [(node.host, node.port) for node in arguments.get("startup_nodes") or ()]
+    if arguments.get("host"):
+        addresses.append((arguments["host"], arguments.get("port", 6379)))
+    urls = []
+    for host, port in addresses:
+        is_ipv6 = ":" in host
+        urls.append(f"redis://[{host}]:{port}" if is_ipv6 else f"redis://{host}:{port}")
+    return urls
+
+
 def _is_misread(url: str) -> bool:
     """redis-py ignores a path that is no number, even when it is the rest of a password."""
     parts = urlsplit(url)
-    stray = "@" in parts.query.partition("=")[0] + parts.fragment
-    return parts.scheme != "unix" and (stray or not re.fullmatch(r"/?\d*/?", parts.path))
+    if parts.scheme == "unix":
+        return False
+    # A "?" or "#" in a password moves the "@" out of the host's part.
+    has_stray_at = "@" in parts.query.partition("=")[0] + parts.fragment
+    return has_stray_at or not re.fullmatch(r"/?\d*/?", parts.path)
 
 
 def _databases(cache: dict[str, Any]) -> set[tuple[Any, ...]]:
-    """Identify the Redis databases of any cache, however its URLs are spelled."""
+    """Return the host, port and number of a cache's Redis databases, however they are spelled."""
     options = cache.get("OPTIONS", {})
     found: set[tuple[Any, ...]] = set()
     try:
         for url in _urls(cache):
             parts = options | options.get("CONNECTION_POOL_KWARGS", {}) | parse_url(url)  # type: ignore[no-untyped-call]
             host = parts.get("path") or parts.get("host", "localhost")
-            host = "localhost" if host in ("127.0.0.1", "::1") else host
+            if host in ("127.0.0.1", "::1"):
+                host = "localhost"
             found.add((host, int(parts.get("port", 6379)), int(parts.get("db", 0))))
     except (ValueError, TypeError, AttributeError):
         pass  # Not a Redis cache.

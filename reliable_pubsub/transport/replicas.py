@@ -10,20 +10,23 @@ from hiredis import ReplyError
 
 from ..exceptions import BrokerError, Refused, Unavailable
 from ..telemetry.log import logger
-from .link import Args, CommandRefused, Link, Node, explain_reply, parse_info
+from .link import Args, Link
+from .node import Node
+from .replies import CommandRefused, explain_reply, parse_info
 from .round_trip import NotConfirmed
 from .topology import Topology
 
 WAIT_MS = 1000
-UNLISTED_WAIT_MS = 200  # For a replica that may not exist.
-TELLING_WAIT_MS = 50  # A shorter wait doesn't show that there is no replica.
-COUNT_AGE = 0.1
-CONFIRMED_FOR = 2.0  # Seconds for which a majority's word holds. Sentinels ping once a second.
+GUESSED_WAIT_MS = 200  # For a replica that may not exist.
+CONCLUSIVE_WAIT_MS = 50  # A shorter wait doesn't show that there is no replica.
+COUNT_AGE = 0.1  # Seconds for which a count of the replicas holds.
+CONFIRMED_FOR = 2.0  # Seconds for which a majority's answer holds. Sentinels ping once a second.
 UNWATCHED_AFTER = 1.0  # In a longer gap between counts, a replica can come and be promoted.
 SKIP_WAIT_FOR = 60.0  # Seconds until we try again, where WAIT has proved useless.
 
-_ASK = ("INFO", "replication")
-# No host and no port, or one of those and nothing confirmed. A real replica that hangs has more.
+_INFO_REPLICATION = ("INFO", "replication")
+# Some hosts list a replica that doesn't exist. It has neither address nor port, or it lacks one of
+# them and has confirmed nothing. A real replica never looks like that, even when it hangs.
 _PLACEHOLDER = re.compile(r"ip=0\.0\.0\.0,port=0,|(ip=0\.0\.0\.0|port=0),.*offset=0\b")
 _UNPROTECTED = "a failover can lose messages that publish() has confirmed"
 _NO_INFO = (
@@ -51,26 +54,29 @@ class Replicas:
 
         If none does though there has been one, the topology must confirm the primary.
         """
-        self._minimum, self._topology = minimum, topology
-        # For each primary that has had a replica: when we missed it. Infinity while it confirms.
+        self._minimum = minimum
+        self._topology = topology
+        # For each primary that has had a replica: when we first noticed that it had gone. That is
+        # infinity while the replica confirms writes, and minus infinity if we never saw it online.
         self._missed_at: dict[Node, float] = {}
         self._skip_wait_until: dict[Node, float] = {}
         self._warned: set[str] = set()
 
     def questions(self, link: Link) -> list[Args]:
         is_due = self._minimum is None and monotonic() > link.counted_at + COUNT_AGE / 2
-        return [_ASK] if is_due else []
+        return [_INFO_REPLICATION] if is_due else []
 
     def confirm(self, link: Link, key: str, answers: list[Any], deadline: float) -> None:
         """Wait until enough replicas have what this link wrote. WAIT covers no other link."""
         try:
-            if (needed := self._minimum) is None:
+            needed = self._minimum
+            if needed is None:
                 if answers or monotonic() > link.counted_at + COUNT_AGE:
-                    [info] = answers or link.request([_ASK], deadline)
+                    [info] = answers or link.request([_INFO_REPLICATION], deadline)
                     self._count(link, key, info, deadline)
                 needed = 1 if link.replicas else 0
-            waits = needed and monotonic() >= self._skip_wait_until.get(link.node, 0)
-            if waits and self._wait(link, key, needed, deadline):
+            should_wait = needed and monotonic() >= self._skip_wait_until.get(link.node, 0)
+            if should_wait and self._wait(link, key, needed, deadline):
                 self._missed_at[link.node] = math.inf
             elif link.node in self._missed_at:
                 self._confirm_primary(link, deadline)
@@ -84,30 +90,34 @@ class Replicas:
 
     def problem(self, node: Node, reply: Any, deadline: float) -> str | None:
         """Judge a primary by its reply to INFO replication commandstats."""
-        info, topology = self.read_info(reply), self._topology(deadline)
-        online, unlisted = _online(info)
+        info = self.read_info(reply)
+        topology = self._topology(deadline)
+        online, only_placeholders = _online(info)
+        has_had_replica = online or _has_fed_replica(info) or topology.lists_replica(node)
         confirmed = None
-        if replicated := online or _has_fed_replica(info) or topology.lists_replica(node):
+        if has_had_replica:
             confirmed = topology.confirms(node, monotonic() - CONFIRMED_FOR, deadline)
         if confirmed is False:
             return f"Redis may be cut off, and {_IN_DOUBT}. Check them, and the network."
-        if unlisted or "role" not in info:
+        if only_placeholders or "role" not in info:
             return None
         if self._minimum is None:
-            return _ALONE if replicated and not (online or confirmed) else None
+            return _ALONE if has_had_replica and not online and not confirmed else None
         if online < self._minimum:
             return f"Publishing fails: MIN_REPLICAS is {self._minimum}, with {online} online."
         return None
 
     def read_info(self, reply: Any) -> dict[str, str]:
-        if not (info := parse_info(reply)) and isinstance(reply, Exception):
+        info = parse_info(reply)
+        if not info and isinstance(reply, Exception):
             self._warn_once(_NO_INFO)
         return info
 
     def _confirm_primary(self, link: Link, deadline: float) -> None:
         now = monotonic()
-        # What was said before the replica left is no use: a partition may be why it left.
-        missed_at = self._missed_at[link.node] = min(self._missed_at[link.node], now)
+        missed_at = min(self._missed_at[link.node], now)
+        self._missed_at[link.node] = missed_at
+        # An answer from before the replica left doesn't count: a partition may be why it left.
         since = max(missed_at, now - CONFIRMED_FOR)
         confirmed = self._topology(deadline).confirms(link.node, since, deadline)
         if confirmed is False:
@@ -117,46 +127,57 @@ class Replicas:
 
     def _wait(self, link: Link, key: str, needed: int, deadline: float) -> bool:
         """Return whether replicas have the write. False means that there are none to wait for."""
-        strict = bool(self._minimum)
-        unlisted = link.unlisted and not strict
+        is_required = bool(self._minimum)
+        may_not_exist = link.replicas_are_guessed and not is_required
         # Redis ends a WAIT up to 0.1 s late, and takes 0 for no limit.
-        share = max(1, int((deadline - monotonic()) * 1000 / 3))
-        timeout = min(share, UNLISTED_WAIT_MS if unlisted else WAIT_MS)
-        confirmed, info = link.request([("WAIT", needed, timeout), _ASK], deadline)
-        if unlisted and confirmed == 0:
+        third_of_time_left = max(1, int((deadline - monotonic()) * 1000 / 3))
+        timeout = min(third_of_time_left, GUESSED_WAIT_MS if may_not_exist else WAIT_MS)
+        confirmed, info = link.request([("WAIT", needed, timeout), _INFO_REPLICATION], deadline)
+        if may_not_exist and confirmed == 0:
             link.node.doubt()  # A replica may have left, and be the primary now.
         self._count(link, key, info, deadline)
+
         if isinstance(confirmed, ReplyError):
-            if not isinstance(error := explain_reply(confirmed, "WAIT"), CommandRefused):
-                raise error
-            if strict:
-                raise Refused(f"the primary has it, but MIN_REPLICAS needs WAIT, and {error}")
-            self._warn_once(f"Redis refuses WAIT, so {_UNPROTECTED}.")
-        elif confirmed >= needed or not (strict or link.replicas):
+            self._accept_refused_wait(confirmed)
+        elif confirmed >= needed or not (is_required or link.replicas):
             return bool(confirmed)
-        elif strict or not link.unlisted or timeout < TELLING_WAIT_MS:
+        elif is_required or not link.replicas_are_guessed or timeout < CONCLUSIVE_WAIT_MS:
             raise NotConfirmed(
                 f"only {confirmed} of the {needed} replicas needed have confirmed it"
             )
-        elif not isinstance(info, ReplyError):  # That has its own warning.
+        elif not isinstance(info, ReplyError):  # A refused INFO has its own warning.
             self._warn_once(f"Redis lists only a placeholder for a replica, so {_UNPROTECTED}.")
         self._skip_wait_until[link.node] = monotonic() + SKIP_WAIT_FOR
         return False
 
+    def _accept_refused_wait(self, reply: Exception) -> None:
+        """Warn if the host forbids WAIT. Raise if MIN_REPLICAS needs it, and for other errors."""
+        error = explain_reply(reply, "WAIT")
+        if not isinstance(error, CommandRefused):
+            raise error
+        if self._minimum:
+            raise Refused(f"the primary has it, but MIN_REPLICAS needs WAIT, and {error}")
+        self._warn_once(f"Redis refuses WAIT, so {_UNPROTECTED}.")
+
     def _count(self, link: Link, key: str, reply: Any, deadline: float) -> None:
         """Note how many replicas INFO lists, and raise if one of them has taken over."""
+        node = link.node
         info = self.read_info(reply)
-        online, placeholder = _online(info)
+        online, only_placeholders = _online(info)
         # A host may hide a real replica behind a placeholder or a refusal. WAIT will tell.
-        link.unlisted = placeholder or isinstance(reply, ReplyError)
-        online += link.unlisted
+        link.replicas_are_guessed = only_placeholders or isinstance(reply, ReplyError)
+        if link.replicas_are_guessed:
+            online += 1
+
+        is_first_count = link.replicas < 0
         unwatched = not online and monotonic() > link.counted_at + UNWATCHED_AFTER
-        if online < link.replicas or link.replicas < 0 or unwatched:
-            link.node.doubt()  # A replica has left, or may have. It may be the primary now.
-        node, topology = link.node, self._topology(deadline)
+        if online < link.replicas or is_first_count or unwatched:
+            node.doubt()  # A replica has left, or may have. It may be the primary now.
+        topology = self._topology(deadline)
         if info.get("role", "master") != "master" or topology.node(key, deadline) is not node:
             raise Unavailable("this server is no longer the primary")
-        if online and not link.unlisted:
+
+        if online and not link.replicas_are_guessed:
             self._missed_at.setdefault(node, math.inf)
         elif topology.lists_replica(node):
             self._missed_at.setdefault(node, -math.inf)
@@ -164,7 +185,8 @@ class Replicas:
             [stats] = link.request([("INFO", "commandstats")], deadline)
             if _has_fed_replica(parse_info(stats)):
                 self._missed_at[node] = -math.inf
-        link.replicas, link.counted_at = online, monotonic()
+        link.replicas = online
+        link.counted_at = monotonic()
 
     def _warn_once(self, text: str) -> None:
         if text not in self._warned:

@@ -8,7 +8,9 @@ from hiredis import ReplyError
 
 from ..exceptions import BrokerError, Unavailable
 from .command import Command
-from .link import SILENCE, Args, Link, Node, explain_reply
+from .link import SILENCE, Args, Link
+from .node import Node
+from .replies import explain_reply
 
 _ARGS = attrgetter("args")
 
@@ -36,7 +38,9 @@ class RoundTrip:
         confirmer: Confirmer | None = None,
     ) -> None:
         """If no command fails, the `confirmer` gets the connection and the first key."""
-        self._commands, self._silence, self._confirmer = commands, silence, confirmer
+        self._commands = commands
+        self._silence = silence
+        self._confirmer = confirmer
         self._link: Link | BrokerError
         try:
             self._link = node.take(deadline, silence)
@@ -47,19 +51,22 @@ class RoundTrip:
 
     def results(self, deadline: float, reuse: bool = True) -> list[Any]:
         """Return each command's reply or error, and raise if the connection fails."""
-        if isinstance(link := self._link, BrokerError):
+        link = self._link
+        if isinstance(link, BrokerError):
             raise link
+        count = len(self._commands)
+        confirmer = self._confirmer
         try:
-            count, confirmer = len(self._commands), self._confirmer
             results = link.replies(count + len(self._questions), deadline, self._silence)
             answers = results[count:]
             del results[count:]
             for index, reply in enumerate(results):
                 if type(reply) is ReplyError:
-                    results[index] = reply = self._resolve(link, index, reply, deadline)
-                    if isinstance(reply, BrokerError):
+                    result = self._resend_or_explain(link, index, reply, deadline)
+                    results[index] = result
+                    if isinstance(result, BrokerError):
                         confirmer = None
-                    if isinstance(reply, Unavailable):
+                    if isinstance(result, Unavailable):
                         reuse = False
                         link.node.reset()
             if confirmer:
@@ -76,14 +83,22 @@ class RoundTrip:
             link.close()
         return results
 
-    def _resolve(self, link: Link, index: int, reply: Any, deadline: float) -> Any:
+    def _resend_or_explain(self, link: Link, index: int, reply: Any, deadline: float) -> Any:
         """Send a failed command in another form, if that helps, or else explain its error."""
         command = self._commands[index]
         if str(reply).startswith("NOSCRIPT"):
             whole = ("EVAL", command.source, *command.args[2:])
             [reply] = link.request([whole], deadline, self._silence)
         if isinstance(reply, ReplyError) and command.key_by_key and "CROSSSLOT" in str(reply):
-            replies = link.request(command.key_by_key(), deadline, self._silence)
-            errors = [each for each in replies if isinstance(each, ReplyError)]
-            reply = errors[0] if errors else [value for each in replies for value in each or ()]
+            reply = _joined(link.request(command.key_by_key(), deadline, self._silence))
         return explain_reply(reply, command.name) if isinstance(reply, ReplyError) else reply
+
+
+def _joined(replies: list[Any]) -> Any:
+    """Return the arrays as one, as a single command would have replied, or else the first error."""
+    values: list[Any] = []
+    for reply in replies:
+        if isinstance(reply, ReplyError):
+            return reply
+        values += reply or ()
+    return values

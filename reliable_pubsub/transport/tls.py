@@ -10,7 +10,8 @@ _FILE_ERRORS = (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ENOTDIR)
 def normalized(options: dict[str, Any]) -> dict[str, Any]:
     """Accept CERT_NONE and its relatives, as Celery spells them, for redis-py's "none"."""
     given = options.get("ssl_cert_reqs", ssl.CERT_REQUIRED)
-    given = "none" if given in (None, ssl.CERT_NONE) else given
+    if given in (None, ssl.CERT_NONE):
+        given = "none"
     if not isinstance(given, str):
         return options
     level = given.lower().removeprefix("ssl.").removeprefix("cert_")

@@ -5,27 +5,33 @@ import contextlib
 import math
 import threading
 from collections.abc import Sequence
+from operator import attrgetter
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 import redis
 from redis.crc import key_slot
 
 from ..exceptions import BrokerError, Refused, Unavailable
 from .command import Command
-from .link import SILENCE, CommandRefused, Node, as_dict, parse_info
+from .link import SILENCE
+from .node import Node
+from .replies import CommandRefused, as_dict, parse_info
 from .round_trip import RoundTrip
 
-ASKING_TIME = 0.5  # For each server that we ask the way, so that a dead one costs little.
+ASKING_TIME = 0.5  # Seconds for each sentinel or node to answer, so that a dead one costs little.
 TRUST = 1.0  # Seconds for which the sentinels' answer holds.
 ASK_LAST_FOR = 10.0  # Seconds for which a Cluster node that has not answered is asked last.
+
+_FIRST_SLOT = attrgetter("first")
 
 
 class Topology:
     """A single server. Subclasses look a server up again if it was doubted since they asked."""
 
     def __init__(self, node: Node, names: Sequence[str] = ()) -> None:
-        self._node, self._names = node, names
+        self._node = node
+        self._names = names  # Those that a server's certificate may prove, besides its own.
         self._others: dict[tuple[str, int], Node] = {}
 
     def node(self, key: str, deadline: float) -> Node:
@@ -52,10 +58,11 @@ class Topology:
         return None
 
     def _at(self, host: bytes, port: bytes | int) -> Node:
+        """Return the one Node for an address, even if threads race to make it."""
         address = (host.decode(), int(port))
-        return self._others.get(address) or self._others.setdefault(
-            address, self._node.at(*address, self._names)
-        )
+        if address not in self._others:
+            self._others.setdefault(address, self._node.at(*address, self._names))
+        return self._others[address]
 
 
 class Sentinel(Topology):
@@ -78,26 +85,30 @@ class Sentinel(Topology):
         self._silent: set[Node] = set()  # Asked from a thread, so that no caller waits for them.
         self._probing = threading.Lock()
         self._primary: Node | None = None
-        self._asked_at = self._trusted_until = 0.0
+        self._asked_at = 0.0
+        self._trusted_until = 0.0
         self._has_replica = False
-        self._reached: dict[Node, float] = {}  # When a majority had last heard from the primary.
+        self._majority_heard_at: dict[Node, float] = {}  # When they last heard from the primary.
 
     def node(self, key: str, deadline: float) -> Node:
-        primary, now = self._primary, monotonic()
+        primary = self._primary
+        now = monotonic()
         in_doubt = primary is None or primary.doubted_at >= self._asked_at
         if primary is None or in_doubt or now > self._trusted_until:
-            primary = self._primary = self._discover(in_doubt, deadline)
-            self._asked_at, self._trusted_until = now, monotonic() + TRUST
+            primary = self._discover(in_doubt, deadline)
+            self._primary = primary
+            self._asked_at = now
+            self._trusted_until = monotonic() + TRUST
         return primary
 
     def lists_replica(self, node: Node) -> bool:
         return self._has_replica
 
     def confirms(self, node: Node, since: float, deadline: float) -> bool:
-        if self._reached.get(node, -math.inf) < since:
+        if self._majority_heard_at.get(node, -math.inf) < since:
             node.doubt()
             self.node("", deadline)
-        return self._reached.get(node, -math.inf) >= since
+        return self._majority_heard_at.get(node, -math.inf) >= since
 
     def _discover(self, in_doubt: bool, deadline: float) -> Node:
         asked = [each for each in self._sentinels if each not in self._silent]
@@ -106,23 +117,26 @@ class Sentinel(Topology):
             asked = self._sentinels
         elif self._silent and self._probing.acquire(blocking=False):
             threading.Thread(target=self._probe, name="pubsub-sentinel", daemon=True).start()
-        answers, errors, pings = [], [], []
+        answers = []
+        errors = []
+        pings = []  # For each answer: the primary that it names, and when that last answered.
         for sentinel in asked:
             now = monotonic()
             try:
-                answers.append(answer := self._ask(sentinel, deadline))
+                answer = self._ask(sentinel, deadline)
             except BrokerError as error:
                 errors.append(error)
                 continue
-            # The flags won't do: they come late, and Valkey's stay after the trouble has gone.
+            answers.append(answer)
+            # Not the "down" flags: they come late, and Valkey's stay after the trouble has gone.
             pinged_at = now - int(answer[b"last-ok-ping-reply"]) / 1000
             pings.append((self._at(answer[b"ip"], answer[b"port"]), pinged_at))
         if answers:
             primary = self._choose(answers)
             self._has_replica = any(int(answer[b"num-slaves"]) for answer in answers)
-            times = sorted(at for node, at in pings if node is primary)
+            times = sorted(pinged_at for node, pinged_at in pings if node is primary)
             majority = len(self._sentinels) // 2 + 1
-            self._reached = {primary: times[-majority]} if len(times) >= majority else {}
+            self._majority_heard_at = {primary: times[-majority]} if len(times) >= majority else {}
             return primary
         if self._primary:
             return self._primary
@@ -153,13 +167,24 @@ class Sentinel(Topology):
         named: set[tuple[bytes, bytes]] = set()
         leaving: set[tuple[bytes, bytes]] = set()
         for answer in answers:
-            if int(answer[b"config-epoch"]) == epoch:
-                moving = b"failover_in_progress" in answer[b"flags"]
-                (leaving if moving else named).add((answer[b"ip"], answer[b"port"]))
+            if int(answer[b"config-epoch"]) < epoch:
+                continue
+            address = (answer[b"ip"], answer[b"port"])
+            if b"failover_in_progress" in answer[b"flags"]:
+                leaving.add(address)
+            else:
+                named.add(address)
         if not named - leaving:
             self._primary = None
             raise Unavailable(f"a failover of {self._service!r} is under way")
         return self._at(*min(named - leaving))
+
+
+class SlotRange(NamedTuple):
+    first: int
+    last: int
+    primary: Node
+    replicas: list[Node]
 
 
 class Cluster(Topology):
@@ -169,30 +194,34 @@ class Cluster(Topology):
         # Hosts announce addresses that their certificates lack, so the user's names count too.
         super().__init__(seeds[0], [str(seed.options.get("host")) for seed in seeds])
         self._seeds = seeds
-        self._members: list[Node] = []
-        self._ranges: list[tuple[int, int, Node]] = []
+        self._members: list[Node] = []  # In the order in which to ask them.
+        self._ranges: list[SlotRange] = []  # By first slot.
         self._asked_at = 0.0
         self._replicated: set[Node] = set()
         self._confirmed_at: dict[Node, float] = {}
 
     def shard(self, key: str) -> Node | None:
-        if not (ranges := self._ranges):
+        ranges = self._ranges  # Another thread may replace them.
+        if not ranges:
             return None
         slot = key_slot(key.encode())
-        first, last, node = ranges[bisect.bisect(ranges, slot, key=lambda each: each[0]) - 1]
-        return node if first <= slot <= last else None
+        found = ranges[bisect.bisect(ranges, slot, key=_FIRST_SLOT) - 1]
+        return found.primary if found.first <= slot <= found.last else None
 
     def node(self, key: str, deadline: float) -> Node:
-        if not (node := self.shard(key)) or node.doubted_at >= self._asked_at:
+        node = self.shard(key)
+        if node is None or node.doubted_at >= self._asked_at:
             self._discover(deadline)
-            if not (node := self.shard(key)):
-                raise Unavailable(f"no Cluster node serves slot {key_slot(key.encode())}")
+            node = self.shard(key)
+        if node is None:
+            raise Unavailable(f"no Cluster node serves slot {key_slot(key.encode())}")
         return node
 
     def primaries(self, deadline: float) -> list[Node]:
-        if not self._ranges or any(node.doubted_at >= self._asked_at for *_, node in self._ranges):
+        in_doubt = any(each.primary.doubted_at >= self._asked_at for each in self._ranges)
+        if in_doubt or not self._ranges:
             self._discover(deadline)
-        return list(dict.fromkeys(node for *_, node in self._ranges))
+        return list(dict.fromkeys(each.primary for each in self._ranges))
 
     def by_slot(self, keys: Sequence[str]) -> list[Sequence[str]]:
         slots: dict[int, list[str]] = {}
@@ -206,44 +235,51 @@ class Cluster(Topology):
     def confirms(self, node: Node, since: float, deadline: float) -> bool | None:
         if self._confirmed_at.get(node, -math.inf) >= since:
             return True
-        if not (others := {each for *_, each in self._ranges} - {node}):
+        others = {each.primary for each in self._ranges} - {node}
+        if not others:
             return None
-        now, missing = monotonic(), (len(others) + 1) // 2  # The node's own vote is the last.
+        now = monotonic()
+        votes_needed = (len(others) + 1) // 2  # With the node's own, these make a majority.
         for other in sorted(others, key=lambda each: each.failed_at):
             with contextlib.suppress(BrokerError):
-                missing -= any(nodes[0] is node for *_, nodes in self._slots(other, deadline))
-            if not missing:
+                if any(each.primary is node for each in self._slots(other, deadline)):
+                    votes_needed -= 1
+            if not votes_needed:
                 self._confirmed_at[node] = now
                 return True
         return False
 
-    def _slots(self, node: Node, deadline: float) -> list[tuple[int, int, list[Node]]]:
-        """Return each range of slots with its servers, the primary first, as this node has it."""
+    def _slots(self, node: Node, deadline: float) -> list[SlotRange]:
+        """Ask a node which servers have which slots."""
         # An empty address means the one that we used to ask.
-        asked = str(node.options.get("host", "localhost")).encode()
-        return [
-            (first, last, [self._at(host or asked, port) for host, port, *_ in servers])
-            for first, last, *servers in _ask(node, ("CLUSTER", "SLOTS"), deadline)
-        ]
+        asked_host = str(node.options.get("host", "localhost")).encode()
+        ranges = []
+        for first, last, *servers in _ask(node, ("CLUSTER", "SLOTS"), deadline):
+            primary, *replicas = [self._at(host or asked_host, port) for host, port, *_ in servers]
+            ranges.append(SlotRange(first, last, primary, replicas))
+        return ranges
 
     def _discover(self, deadline: float) -> None:
-        errors, now = [], monotonic()
+        errors = []
+        now = monotonic()
         known = self._members + self._seeds
         for node in sorted(known, key=lambda each: max(each.failed_at, now - ASK_LAST_FOR)):
             try:
-                slots = self._slots(node, deadline)
+                ranges = self._slots(node, deadline)
             except BrokerError as error:
                 errors.append(error)
                 continue
-            if ranges := [(first, last, nodes[0]) for first, last, nodes in slots]:
-                members = [each for *_, nodes in slots for each in nodes]
-                self._replicated = {nodes[0] for *_, nodes in slots if nodes[1:]}
-                # Next time another node goes first, in case this one is cut off from the rest.
-                order = dict.fromkeys(each for each in known + members if each in members)
-                self._members = sorted(order, key=lambda each: each is node)
-                self._ranges, self._asked_at = sorted(ranges, key=lambda each: each[0]), now
-                return
-            errors.append(Unavailable("no slots are assigned"))
+            if not ranges:
+                errors.append(Unavailable("no slots are assigned"))
+                continue
+            members = [member for each in ranges for member in (each.primary, *each.replicas)]
+            in_known_order = dict.fromkeys(each for each in known + members if each in members)
+            # Next time another node goes first, in case this one is cut off from the rest.
+            self._members = sorted(in_known_order, key=lambda each: each is node)
+            self._replicated = {each.primary for each in ranges if each.replicas}
+            self._ranges = sorted(ranges, key=_FIRST_SLOT)
+            self._asked_at = now
+            return
         raise _failure("no Cluster node tells the slots", errors)
 
 

@@ -7,7 +7,7 @@ from ...conf import Channel
 from ...exceptions import Refused
 from ...transport.client import PATIENCE, get_client
 from ...transport.command import Command
-from ...transport.link import as_dict
+from ...transport.replies import as_dict
 from ...transport.topology import Cluster
 from ..constants import OWN_PROCESSED_KEY
 from ..inspection import LATELY

@@ -8,7 +8,7 @@ from ...conf import Channel
 from ...exceptions import BrokerError
 from ...transport.client import PATIENCE, get_client
 from ...transport.command import Command
-from ...transport.link import CommandRefused
+from ...transport.replies import CommandRefused
 from ..scripts import Script, base_key
 
 _PROBE = Script("inspection/probe", despite_memory=False)
