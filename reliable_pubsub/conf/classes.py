@@ -33,19 +33,19 @@ def label(cls: type) -> str:
     return f"{cls.__module__}.{cls.__qualname__}"
 
 
-def within(value: Any, found: dict[int, types.Type]) -> Iterable[types.Type]:
+def types_within(value: Any, found: dict[int, types.Type]) -> Iterable[types.Type]:
     """Return all the types inside a type, which may contain itself."""
     for part in value if isinstance(value, tuple) else astuple(value):
         if isinstance(part, types.Type | types.Field | tuple) and id(part) not in found:
             if isinstance(part, types.Type):
                 found[id(part)] = part
-            within(part, found)
+            types_within(part, found)
     return found.values()
 
 
 def models_in(cls: type) -> list[Any]:
     """Return the pydantic models at which msgspec stops: the class itself, or those inside it."""
-    kinds = within((types.type_info(cls),), {})
+    kinds = types_within((types.type_info(cls),), {})
     return [each.cls for each in kinds if isinstance(each, types.CustomType) and is_model(each.cls)]
 
 
@@ -54,7 +54,8 @@ def fields(cls: Any) -> list[Field]:
         return _pydantic_fields(cls)
     found = []
     for each in getattr(types.type_info(cls), "fields", ()):
-        key, literals = each.encode_name, getattr(each.type, "values", ())
+        key = each.encode_name
+        literals = getattr(each.type, "values", ())
         found.append(Field(each.name, key, (key,), each.default, literals))
     return found
 
@@ -69,8 +70,11 @@ def _pydantic_fields(cls: Any) -> list[Field]:
     found = []
     for name, each in cls.__pydantic_fields__.items():
         alias = each.validation_alias or name
-        paths = [getattr(one, "path", [one]) for one in getattr(alias, "choices", [alias])]
-        read_from = (*(path[0] for path in paths), *([name] if by_name else []))
+        # An alias is a key, an AliasPath that starts with one, or AliasChoices of those.
+        choices = getattr(alias, "choices", [alias])
+        read_from = tuple(getattr(choice, "path", [choice])[0] for choice in choices)
+        if by_name:
+            read_from += (name,)
         literals = get_args(each.annotation) if get_origin(each.annotation) is Literal else ()
         written_as = each.serialization_alias or name
         found.append(Field(name, written_as, read_from, each.default, literals))
@@ -89,7 +93,7 @@ def one_way_fields(model: type) -> list[tuple[type, Field]]:
 
 def pydantic_classes_in(cls: type) -> dict[Any, bool]:
     """Return the models and pydantic dataclasses in a class, and whether pydantic reads each."""
-    inside = [getattr(each, "cls", None) for each in within((types.type_info(cls),), {})]
+    inside = [getattr(each, "cls", None) for each in types_within((types.type_info(cls),), {})]
     found = {each: False for each in inside if hasattr(each, "__pydantic_fields__")}
     for model in models_in(cls):
         found |= dict.fromkeys(_pydantic_classes(model, set()), True)
@@ -119,7 +123,8 @@ def field_at(cls: type, key: str) -> Field | None:
 
 def event_name(cls: type, type_field: str) -> str:
     """Return an event's name in bodies. Raise ValueError if its class contradicts itself."""
-    own, fixed = field_at(cls, type_field), tag(cls, type_field)
+    own = field_at(cls, type_field)
+    fixed = tag(cls, type_field)  # The one value that the class allows there, if any.
     if own and len(own.literals) == 1:
         [fixed] = own.literals
     name = next(each for each in (_event_type(cls), fixed, cls.__name__) if each is not None)

@@ -29,7 +29,7 @@ class Environment:
 PRODUCTION = Environment()
 
 _other = PRODUCTION
-_is_in_other: Callable[[], bool] = bool  # Until one is offered, the answer is False.
+_is_in_other: Callable[[], bool] = bool  # bool() is False, the answer until one is offered.
 _pinned: ContextVar[Environment | None] = ContextVar("pinned", default=None)
 
 

@@ -14,18 +14,22 @@ def read(value: Any) -> tuple[type, ...]:
     for cls in found:
         if not isinstance(cls, type):
             raise ValueError(f"must list classes, not {cls!r}.")
-        if fault := "is there twice" if found.count(cls) > 1 else _fault(cls):
+        fault = "is there twice" if found.count(cls) > 1 else _fault(cls)
+        if fault:
             raise ValueError(f"lists {label(cls)}, which {fault}.")
     return found
 
 
 def _fault(cls: type) -> str | None:
     hooks = [name for name in HOOKS if hasattr(cls, name)]
-    if not set(hooks) - {"batch_key"}:
+    if "publishing" not in hooks and "receiving" not in hooks:
         return "has neither publishing(channel, headers) nor receiving(message)"
     if inspect.isabstract(cls) or not accepts(cls, 0):
         return "can't be built with no arguments"
-    return next(filter(None, (_hook_fault(cls, name) for name in hooks)), None)
+    for name in hooks:
+        if fault := _hook_fault(cls, name):
+            return fault
+    return None
 
 
 def _hook_fault(cls: type, name: str) -> str | None:

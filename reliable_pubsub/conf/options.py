@@ -6,48 +6,47 @@ from functools import cached_property
 from typing import Any
 
 from ..exceptions import OperationError
-from . import middleware, scope
-from . import values as v
+from . import middleware, scope, values
 
 Rule = tuple[str, ...] | Callable[[Any], Any] | str
-Options = dict[str, tuple[str, v.Reader]]  # By key: the attribute, and its reader.
+Options = dict[str, tuple[str, values.Reader]]  # By key: the attribute, and its reader.
 MIB = 1024 * 1024
 
 
-def setting(default: Any, read: v.Reader, name: str | None = None) -> Any:
+def setting(default: Any, read: values.Reader, name: str | None = None) -> Any:
     return field(default=default, metadata={"read": read, "name": name})
 
 
 @dataclass(frozen=True, eq=False)
 class Channel:
     name: str
-    format: str = setting("json", v.one_of("json", "text", "bytes"))
-    schema: type | None = setting(None, v.optional(v.schema))
-    events: tuple[type, ...] = setting((), v.events)
-    type_field: str = setting("type", v.field_name)
-    id_rule: Rule | None = setting(None, v.optional(v.rule("content")), "ID")
-    dedup_ttl: float = setting(86400.0, v.duration(0.001))
-    plain_pubsub: bool = setting(False, v.flag)
-    backup_key: str = setting("msg_backup:<channel>", v.key_pattern(with_id=False))
-    processed_key: str = setting("processed_msgs:<channel>:<id>", v.key_pattern(with_id=True))
-    content_key: str = setting("msg_content:<id>", v.key_pattern(with_id=True))
-    backup_holds: str = setting("messages", v.one_of("messages", "ids"))
-    backup_push: str = setting("right", v.one_of("right", "left"))
-    start: str = setting("oldest", v.one_of("oldest", "new"))
-    max_attempts: int = setting(170, v.integer(1))
-    retry_delay: float = setting(1.0, v.duration(0))
-    retry_max_delay: float = setting(600.0, v.duration(0))
-    rate_limit: v.Rate | None = setting(None, v.optional(v.rate))
-    handler_timeout: float | None = setting(600.0, v.optional(v.duration(0.001)))
-    max_size: int = setting(8 * MIB, v.integer(1, 512 * MIB))
-    max_backlog: int = setting(1_000_000, v.integer(1))
-    history: int = setting(10_000, v.integer(0))
-    history_ttl: float = setting(3600.0, v.duration(0))
-    db_log: bool = setting(False, v.flag)
-    db_log_payload: bool = setting(False, v.flag)
-    outbox: bool | str = setting(True, v.flag_or("always"))
-    groups: tuple[str, ...] = setting((), v.group_names)
-    ordering_key: Rule | None = setting(None, v.optional(v.rule()))
+    format: str = setting("json", values.one_of("json", "text", "bytes"))
+    schema: type | None = setting(None, values.optional(values.schema))
+    events: tuple[type, ...] = setting((), values.events)
+    type_field: str = setting("type", values.field_name)
+    id_rule: Rule | None = setting(None, values.optional(values.rule("content")), "ID")
+    dedup_ttl: float = setting(86400.0, values.duration(0.001))
+    plain_pubsub: bool = setting(False, values.flag)
+    backup_key: str = setting("msg_backup:<channel>", values.key_pattern(with_id=False))
+    processed_key: str = setting("processed_msgs:<channel>:<id>", values.key_pattern(with_id=True))
+    content_key: str = setting("msg_content:<id>", values.key_pattern(with_id=True))
+    backup_holds: str = setting("messages", values.one_of("messages", "ids"))
+    backup_push: str = setting("right", values.one_of("right", "left"))
+    start: str = setting("oldest", values.one_of("oldest", "new"))
+    max_attempts: int = setting(170, values.integer(1))
+    retry_delay: float = setting(1.0, values.duration(0))
+    retry_max_delay: float = setting(600.0, values.duration(0))
+    rate_limit: values.Rate | None = setting(None, values.optional(values.rate))
+    handler_timeout: float | None = setting(600.0, values.optional(values.duration(0.001)))
+    max_size: int = setting(8 * MIB, values.integer(1, 512 * MIB))
+    max_backlog: int = setting(1_000_000, values.integer(1))
+    history: int = setting(10_000, values.integer(0))
+    history_ttl: float = setting(3600.0, values.duration(0))
+    db_log: bool = setting(False, values.flag)
+    db_log_payload: bool = setting(False, values.flag)
+    outbox: bool | str = setting(True, values.flag_or("always"))
+    groups: tuple[str, ...] = setting((), values.group_names)
+    ordering_key: Rule | None = setting(None, values.optional(values.rule()))
 
     @property
     def backup_list(self) -> str:
@@ -68,15 +67,15 @@ class Channel:
 @dataclass(frozen=True, eq=False)
 class Config:
     channels: dict[str, Channel]
-    redis: str = field(default="pubsub", repr=False, metadata={"read": v.text, "name": None})
-    group: str | None = setting(None, v.optional(v.group_name))
-    lease: float = setting(10.0, v.duration(0.1))
-    recovery_interval: float = setting(1.0, v.duration(0.001))
-    min_replicas: int | None = setting(None, v.optional(v.integer(0)))
-    database: str | None = setting(None, v.optional(v.text))
-    prefix: str = setting("pubsub", v.name)
+    redis: str = field(default="pubsub", repr=False, metadata={"read": values.text, "name": None})
+    group: str | None = setting(None, values.optional(values.group_name))
+    lease: float = setting(10.0, values.duration(0.1))
+    recovery_interval: float = setting(1.0, values.duration(0.001))
+    min_replicas: int | None = setting(None, values.optional(values.integer(0)))
+    database: str | None = setting(None, values.optional(values.text))
+    prefix: str = setting("pubsub", values.name)
     middleware: tuple[type, ...] = setting((), middleware.read)
-    scope: Callable[[], Any] | None = setting(None, v.optional(scope.read))
+    scope: Callable[[], Any] | None = setting(None, values.optional(scope.read))
     test_redis: str | None = field(default=None, repr=False)
     why_no_redis: str = ""  # Set by an environment that has none, as the error for what needs one.
 
@@ -88,9 +87,8 @@ class Config:
         try:
             return self.channels[name]
         except (KeyError, TypeError):
-            raise error(
-                f"{name!r} is not in RELIABLE_PUBSUB['CHANNELS']. {v.nearest(name, self.channels)}"
-            ) from None
+            advice = values.nearest(name, self.channels)
+            raise error(f"{name!r} is not in RELIABLE_PUBSUB['CHANNELS']. {advice}") from None
 
     def select(self, *names: str) -> list[Channel]:
         """Return the named channels or, with no names, all."""
@@ -107,8 +105,8 @@ def _options(kind: type[Config | Channel]) -> Options:
 
 PER_CHANNEL = _options(Channel)
 TOP_LEVEL = _options(Config) | {
-    "CHANNELS": ("CHANNELS", v.mapping("{'orders': {}}")),
-    "DEFAULTS": ("DEFAULTS", v.mapping("{'FORMAT': 'text'}")),
-    "TEST": ("TEST", v.mapping("{'REDIS': 'redis://localhost:6379/9'}")),
+    "CHANNELS": ("CHANNELS", values.mapping("{'orders': {}}")),
+    "DEFAULTS": ("DEFAULTS", values.mapping("{'FORMAT': 'text'}")),
+    "TEST": ("TEST", values.mapping("{'REDIS': 'redis://localhost:6379/9'}")),
 }
-TEST: Options = {"REDIS": ("test_redis", v.text)}
+TEST: Options = {"REDIS": ("test_redis", values.text)}

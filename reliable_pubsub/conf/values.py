@@ -33,6 +33,7 @@ def nearest(word: object, choices: Iterable[str]) -> str:
 
 
 def _require(holds: object, expected: str, value: Any) -> Any:
+    """Return the value, or raise unless the condition holds."""
     if not holds:
         raise ValueError(f"must be {expected}, not {value!r}.")
     return value
@@ -113,7 +114,8 @@ def rate(value: Any) -> Rate:
     found = re.fullmatch(rf"([1-9][0-9]{{0,6}}) */ *({units})", spelt)
     _require(found, "a rate such as '50/s', '600/m' or '1000/h', below ten million", value)
     assert found
-    return Rate(int(found[1]), _PERIODS[found[2][0]])
+    most, unit = found.groups()
+    return Rate(int(most), _PERIODS[unit[0]])
 
 
 def one_of(*choices: str) -> Reader:
@@ -192,7 +194,8 @@ def _has_fields(cls: Any) -> bool:
     if not isinstance(cls, type):
         return False
     try:
-        for model in (models := classes.models_in(cls)):
+        models = classes.models_in(cls)
+        for model in models:
             model.model_rebuild()
     except (NameError, TypeError) as error:
         advice = " Import it outside TYPE_CHECKING." if isinstance(error, NameError) else ""
@@ -229,7 +232,7 @@ def rule(*keywords: str) -> Reader:
 
 
 def signature(function: Callable[..., Any]) -> inspect.Signature:
-    """A decorator may supply arguments of its own, so only its wrapper counts."""
+    """Return the outermost wrapper's signature, since a decorator may supply arguments itself."""
     options: dict[str, Any] = {}
     if sys.version_info >= (3, 14):
         from annotationlib import Format

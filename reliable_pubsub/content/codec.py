@@ -8,9 +8,10 @@ import msgspec
 from ..conf import Channel
 from ..exceptions import InvalidMessage
 from ..message import Outgoing
-from . import events, plain, unreadable
+from . import events, unreadable, writing
 from .equality import comparison
 from .reading import Reader, json_reader, typed_reader
+from .structure import unwrap_lazy
 
 read_json = json_reader(msgspec.json.Decoder().decode)
 
@@ -25,23 +26,29 @@ def _refuse_mistakes(data: Any) -> None:
 
 def encode(channel: Channel, data: Any) -> bytes:
     try:
-        if channel.format == "json":
-            if type(data) is not dict:
-                _refuse_mistakes(data := plain.forced(data))
-            if channel.schema:
-                body = plain.write(data, typed=True)
-                comparison.check_body(body, data, channel.schema, decoder(channel))
-                return body
-            return events.of(channel).encode(data) if channel.events else plain.write(data)
-        data = plain.forced(data)
-        if channel.format == "text" and isinstance(data, str):
-            return str.encode(data)
-        if channel.format == "bytes" and isinstance(data, bytes | bytearray | memoryview):
-            return bytes(data)
-        raise TypeError(f"its FORMAT is {channel.format!r}, and this is a {type(data).__name__}")
+        if channel.format != "json":
+            return _encode_text_or_bytes(channel, unwrap_lazy(data))
+        if type(data) is not dict:
+            data = unwrap_lazy(data)
+            _refuse_mistakes(data)
+        if channel.schema:
+            body = writing.write(data, typed=True)
+            comparison.check_body(body, data, channel.schema, decoder(channel))
+            return body
+        if channel.events:
+            return events.of(channel).encode(data)
+        return writing.write(data)
     except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:
         cause = str(error) if str(error).endswith((".", "?")) else f"{error}."
         raise InvalidMessage(f"Channel {channel.name!r} can't take this data: {cause}") from error
+
+
+def _encode_text_or_bytes(channel: Channel, data: Any) -> bytes:
+    if channel.format == "text" and isinstance(data, str):
+        return str.encode(data)
+    if channel.format == "bytes" and isinstance(data, bytes | bytearray | memoryview):
+        return bytes(data)
+    raise TypeError(f"its FORMAT is {channel.format!r}, and this is a {type(data).__name__}")
 
 
 @lru_cache(maxsize=4096)
@@ -55,7 +62,7 @@ def decoder(channel: Channel, from_hash: bool = False) -> Reader:
     if channel.events:
         return partial(events.of(channel).read, from_hash=from_hash)
     if channel.format == "json" or from_hash:
-        return typed_reader(channel.schema, not from_hash) if channel.schema else read_json
+        return typed_reader(channel.schema, strict=not from_hash) if channel.schema else read_json
     if channel.format == "text":
         # Only outside publishers add a byte order mark. Text from publish() arrives unchanged.
         return _read_text_without_bom if channel.plain_pubsub else read_text
@@ -66,7 +73,7 @@ def read_text(body: bytes) -> str:
     try:
         return body.decode()
     except UnicodeDecodeError as error:
-        error.reason = unreadable.as_text(body, error)
+        error.reason = unreadable.why_not_text(body, error)
         raise
 
 

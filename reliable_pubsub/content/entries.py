@@ -9,8 +9,8 @@ from ..conf import Channel
 from ..exceptions import InvalidMessage
 from ..telemetry.log import describe
 from . import codec, identity
-from .plain import forced
 from .records import Details, Entry
+from .structure import unwrap_lazy
 
 MAX_HEADERS_SIZE = 16 * 1024
 
@@ -27,9 +27,8 @@ def prepare(
     body = codec.encode(channel, data)
     if len(body) > channel.max_size:
         raise refusal(channel, too_large(channel, body))
-    if id is None and not (
-        headers or trace or is_scoped or channel.id_rule or channel.ordering_key
-    ):
+    has_details = headers or trace or is_scoped or channel.ordering_key
+    if id is None and not has_details and not channel.id_rule:
         return Entry("", body, True)
     try:
         message_id = _id(channel, body, id)
@@ -71,18 +70,27 @@ def plain_headers(headers: Mapping[str, str]) -> dict[str, str]:
     if not isinstance(headers, Mapping):
         kind = type(headers).__name__
         raise ValueError(f"headers must be a dict of strings to strings, not {kind}")
-    return {_text(name, name, "name"): _text(v, name, "value") for name, v in headers.items()}
+    return {
+        _text(name, name, "name"): _text(value, name, "value") for name, value in headers.items()
+    }
 
 
 def _headers(headers: Mapping[str, str], trace: Mapping[str, str]) -> str:
-    text = msgspec.json.encode(plain := plain_headers(headers))
-    if (size := len(text)) > MAX_HEADERS_SIZE:
+    """Return them as JSON. The trace's own don't count toward the limit."""
+    own = plain_headers(headers)
+    encoded = msgspec.json.encode(own)
+    size = len(encoded)
+    if size > MAX_HEADERS_SIZE:
         raise ValueError(f"the headers have {size:,} bytes, and the limit is {MAX_HEADERS_SIZE:,}")
-    return (msgspec.json.encode(plain | dict(trace)) if trace else text).decode()
+    if trace:
+        encoded = msgspec.json.encode(own | dict(trace))
+    return encoded.decode()
 
 
 def _text(value: Any, header: Any, part: str) -> str:
-    if type(value) is not str and not isinstance(value := forced(value), str):
+    if type(value) is not str:
+        value = unwrap_lazy(value)
+    if not isinstance(value, str):
         kind = type(value).__name__
         raise ValueError(f"the {part} of the header {header!r} must be a string, not {kind}")
     return str.__str__(value)

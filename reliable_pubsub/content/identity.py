@@ -14,8 +14,8 @@ from ..conf import Channel, get_config
 from ..conf.options import Rule
 from ..telemetry.log import about, describe, logger
 from . import codec
-from .plain import forced
 from .reading import json_reader
+from .structure import unwrap_lazy
 from .unlisted import Unlisted
 
 MAX_ID_LENGTH = 255
@@ -38,7 +38,7 @@ def content_id(body: bytes) -> str:
 
 def checked_id(value: Any) -> str:
     if type(value) is not str:
-        value = forced(value)
+        value = unwrap_lazy(value)
     if isinstance(value, bool) or not isinstance(value, str | int | uuid.UUID):
         raise ValueError(f"an id must be a str, int or UUID, not {type(value).__name__}")
     text = str.__str__(value) if isinstance(value, str) else str(value)
@@ -46,7 +46,7 @@ def checked_id(value: Any) -> str:
         raise ValueError(f"an id must have 1 to {MAX_ID_LENGTH} characters, not {len(text)}")
     if "\0" in text:  # PostgreSQL can't store it.
         raise ValueError("an id can't contain a NUL character")
-    text.encode()
+    text.encode()  # Raises for half of a surrogate pair, which can't be stored.
     return text
 
 
@@ -64,7 +64,7 @@ def current_scope(channel: Channel) -> str:
 
 def message_id(channel: Channel, body: bytes) -> str:
     """Apply the channel's ID rule. A rule's own function may raise anything."""
-    found = _apply(channel, channel.id_rule, body, False)
+    found = _apply_rule(channel, channel.id_rule, body, from_hash=False)
     if len(found) > MAX_ID_LENGTH:
         return _digest(found)
     return checked_id(found) if found else content_id(body)
@@ -72,7 +72,7 @@ def message_id(channel: Channel, body: bytes) -> str:
 
 def ordering_key(channel: Channel, body: bytes, from_hash: bool = False) -> str:
     """Apply the channel's ORDERING_KEY. Messages that lack one share the empty key."""
-    key = _apply(channel, channel.ordering_key, body, from_hash)
+    key = _apply_rule(channel, channel.ordering_key, body, from_hash)
     # The key becomes part of a Redis key's name, so it has to be short.
     return key if len(key.encode()) <= MAX_ID_LENGTH else _digest(key)
 
@@ -81,7 +81,7 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _apply(channel: Channel, rule: Rule | None, body: bytes, from_hash: bool) -> str:
+def _apply_rule(channel: Channel, rule: Rule | None, body: bytes, from_hash: bool) -> str:
     if callable(rule):
         data = codec.decoder(channel, from_hash)(body)
         if channel.events and isinstance(data, Unlisted):
@@ -91,9 +91,11 @@ def _apply(channel: Channel, rule: Rule | None, body: bytes, from_hash: bool) ->
         return ""
     is_json = channel.format == "json" or from_hash
     fields = _from_json(body) if is_json else _pairs(codec.decoder(channel)(body))
-    values = [_as_text(fields.get(name)) for name in rule] if isinstance(fields, dict) else [""]
+    if not isinstance(fields, dict):
+        fields = {}
+    values = [_as_text(fields.get(name)) for name in rule]
     if not all(values):
-        _warn_once(channel, rule[values.index("")])
+        _warn_once_of_missing_field(channel, rule[values.index("")])
         return ""
     if len(values) == 1:
         return values[0]
@@ -110,19 +112,22 @@ def _apply_to_unlisted(channel: Channel, rule: Callable[[Any], Any], event: Unli
             logger.warning(
                 "A rule of %s fails on the unlisted event type %r: %s. Without an ID, a hash of "
                 "the body is the id; without an ORDERING_KEY, such messages share one key.",
-                *(channel.name, type(event).__name__, describe(error)),
+                channel.name,
+                type(event).__name__,
+                describe(error),
                 extra=about(channel.name),
             )
         return ""
 
 
 @lru_cache(maxsize=4096)
-def _warn_once(channel: Channel, field: str) -> None:
+def _warn_once_of_missing_field(channel: Channel, field: str) -> None:
     """The fallback is by design, but a misspelt field would otherwise never show."""
     logger.warning(
         "A message on %s lacks the field %r. Without an ID field, a hash of the body is the id; "
         "without an ORDERING_KEY field, it shares one key with all such messages.",
-        *(channel.name, field),
+        channel.name,
+        field,
         extra=about(channel.name),
     )
 

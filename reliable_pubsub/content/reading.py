@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 
 from ..conf.classes import is_model
-from . import decimals, pydantic_models, scalars, schema, unreadable
+from . import scalars, schema, unreadable
+from .pydantic_support import decimals, pydantic_models
 
 Reader = Callable[[bytes], Any]
 
@@ -23,7 +24,7 @@ def json_reader(decode: Reader) -> Reader:
             raise
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             if not body.startswith(BOM_UTF8) or body.startswith(BOM_UTF8 * 2):
-                raise msgspec.DecodeError(unreadable.as_json(body, error)) from None
+                raise msgspec.DecodeError(unreadable.why_not_json(body, error)) from None
         return read(body.removeprefix(BOM_UTF8))
 
     return read
@@ -33,7 +34,9 @@ _read_raw = json_reader(msgspec.json.Decoder(msgspec.Raw).decode)
 
 
 def typed_reader(cls: type, strict: bool) -> Reader:
-    read, rules = _class_reader(cls, strict), schema.of(cls)
+    """Return a reader of bodies as instances. Unless `strict`, it converts strings to numbers."""
+    read = _class_reader(cls, strict)
+    rules = schema.of(cls)
 
     def read_every_digit(body: bytes) -> Any:
         if decimals.may_be_long(body):
@@ -48,7 +51,8 @@ def _class_reader(cls: type, strict: bool) -> Reader:
         validate = pydantic_models.reader(cls, strict)
         # msgspec looks first, so that every channel takes the same JSON and explains it alike.
         return lambda body: validate(bytes(_read_raw(body)))
-    hook, rules = partial(_custom_value, strict), schema.of(cls)
+    rules = schema.of(cls)
+    hook = partial(_custom_value, strict)
     read = json_reader(msgspec.json.Decoder(cls, strict=strict, dec_hook=hook).decode)
 
     def read_fully(body: bytes) -> Any:

@@ -23,7 +23,7 @@ class Details(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     published: int = 0  # In ms, if that was not at its admission.
     due: int = 0  # In ms since the epoch, if it was published with a delay.
     from_hash: bool = field(default=False, name="hash")  # The body is a content hash, as JSON.
-    problem: str = ""  # Why intake sends it on as a dead letter. A replay overrules this.
+    problem: str = ""  # Why an outside publisher's message starts as a dead letter. Replay runs it.
     missing: str = ""  # The same, for a message that has no body.
     scope: str = ""  # The tenant within which its id counts.
     occurrence: str = ""  # Tells it from an earlier message with its id, which it doesn't repeat.
@@ -35,14 +35,16 @@ class Details(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
 
     def as_stored(self) -> dict[str, str]:
         fields = msgspec.to_builtins(self).items()
-        return {name: v if isinstance(v, str) else str(int(v)) for name, v in fields}
+        return {
+            name: value if isinstance(value, str) else str(int(value)) for name, value in fields
+        }
 
 
 class Record(msgspec.Struct, frozen=True):
     """What one group has noted about a message that did not succeed at once."""
 
     attempts: int = 0
-    crashes: int = 0  # Of consumers that had leased it among others.
+    crashes: int = 0  # How many consumers died while they had it and other messages.
     crashed_alone: bool = False
     failed_at: int = field(default=0, name="failed")  # In ms, on the channel's clock.
     clock_offset: int = 0  # That clock's lead over Redis's at the time.
@@ -54,7 +56,7 @@ class Record(msgspec.Struct, frozen=True):
     cause: str = ""  # Messages that failed alike share `report` and `traceback` under this name.
     report: str = ""  # A Report, as JSON.
     traceback: str = ""  # Read only for an operator.
-    error: str = ""  # Its own, where the report has that of the cause's first message.
+    error: str = ""  # This message's own error. The shared report has the first message's.
 
 
 NO_DETAILS, NO_RECORD = Details(), Record()
@@ -163,7 +165,8 @@ class Failure(msgspec.Struct):
 
 def own_error(text: str) -> str:
     """Cut an error to what each failed message may keep."""
-    if len(raw := text.encode()) <= OWN_ERROR_BYTES:
+    raw = text.encode()
+    if len(raw) <= OWN_ERROR_BYTES:
         return text
     half = OWN_ERROR_BYTES // 2
     return (raw[:half] + b" [...] " + raw[-half:]).decode(errors="ignore")
@@ -174,4 +177,5 @@ _read_headers = msgspec.json.Decoder(dict[str, str]).decode
 
 @lru_cache(maxsize=256)  # The messages of a batch share a few timestamps.
 def moment(milliseconds: int) -> datetime:
+    """Turn a stored time into a datetime."""
     return datetime.fromtimestamp(milliseconds / 1000, UTC)

@@ -35,10 +35,11 @@ def base_of(cls: type) -> type | None:
 def as_base(value: Any) -> Any:
     """Raise TypeError for a value that is no scalar, or that holds more than its base can."""
     cls: Any = type(value)
-    if (base := base_of(cls)) is None:
+    base = base_of(cls)
+    if base is None:
         raise TypeError(f"JSON can't hold a {cls.__name__}")
     copy = _COPIERS[_name(base)](base, value)
-    # The second test lets NaN through. The first catches nanoseconds, which pandas' times have.
-    if value != copy and copy == copy:
+    is_nan = copy != copy
+    if value != copy and not is_nan:  # Such as the nanoseconds of pandas' times.
         raise TypeError(f"this {cls.__name__} holds more than a {base.__name__} can")
     return copy

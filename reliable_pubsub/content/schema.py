@@ -11,31 +11,30 @@ from django.utils.dateparse import parse_datetime
 from msgspec import Raw, ValidationError
 from msgspec import inspect as types
 
-from ..conf.classes import is_model, models_in, within
-from . import core_schemas
-from .core_schemas import Key, Path
-from .plain import parts
-from .pydantic_models import explained
+from ..conf.classes import is_model, models_in, types_within
+from .pydantic_support import core_schemas
+from .pydantic_support.core_schemas import Key, Path
+from .pydantic_support.pydantic_models import explained
+from .structure import parts
 from .unreadable import quote
 
 _TIMES = (types.DateTimeType, types.TimeType)
-_one_level = msgspec.json.Decoder(dict[str, Raw] | list[Raw] | str).decode
+_read_one_level = msgspec.json.Decoder(dict[str, Raw] | list[Raw] | str).decode
 
 
 class Schema:
     def __init__(self, cls: type) -> None:
         self._kinds = _choices(types.type_info(cls))
-        every = [*self._kinds, *within(self._kinds[0], {})]
+        every = [*self._kinds, *types_within(self._kinds[0], {})]
         self.has_times = any(isinstance(kind, _TIMES) for kind in every)
         records = [_class(kind) for kind in _records(every)]
         models = [core_schemas.of(each) for each in models_in(cls)]
         dataclass_rules = [core_schemas.of(each) for each in records if _is_pydantic(each)]
         self.has_pydantic = bool(dataclass_rules)
         self.has_model_decimals = any(each.has_decimals for each in models)
-        # Whether reading a body calls a validator or a __post_init__.
-        self.runs_code = any(each.runs_code for each in models + dataclass_rules) or any(
-            hasattr(each, "__post_init__") for each in records
-        )
+        has_validators = any(each.runs_code for each in models + dataclass_rules)
+        has_post_init = any(hasattr(each, "__post_init__") for each in records)
+        self.runs_code = has_validators or has_post_init  # The project's own, as a body is read.
 
     def wants_decimal(self, path: Path) -> bool:
         """Tell whether a model reads a Decimal at this place in a body."""
@@ -64,6 +63,7 @@ def _records(kinds: Iterable[Any]) -> list[Any]:
 
 
 def _choices(kind: types.Type) -> list[Any]:
+    """Return a union's members, or else the type alone, without their annotations."""
     if isinstance(kind, types.UnionType):
         return [choice for member in kind.types for choice in _choices(member)]
     return _choices(kind.type) if isinstance(kind, types.Metadata) else [kind]
@@ -79,11 +79,12 @@ def _inside(kinds: list[Any], key: Key) -> list[Any]:
     for kind in kinds:
         fields = getattr(kind, "fields", ())
         if isinstance(key, str):
-            found += [kind.value_type] if hasattr(kind, "value_type") else []
+            if hasattr(kind, "value_type"):
+                found.append(kind.value_type)
             found += [each.type for each in fields if each.encode_name == key]
         elif isinstance(kind, types.CollectionType):
             found.append(kind.item_type)
-        else:
+        else:  # A tuple, or a class that is written as an array, with any tag first.
             tag = [types.AnyType()] if getattr(kind, "tag", None) is not None else []
             row = getattr(kind, "item_types", None) or [*tag, *(each.type for each in fields)]
             found += row[key : key + 1]
@@ -95,29 +96,45 @@ def _path(path: str, key: Key) -> str:
 
 
 def _respelt(raw: Raw, kinds: list[Any], strict: bool, path: str) -> Raw:
+    """Return a JSON value with its times in standard form. `kinds` are the types it may have."""
+    if not kinds:
+        return raw
     try:
-        value = _one_level(raw) if kinds else None
+        value = _read_one_level(raw)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return raw  # A number, a boolean or null; or a fault, which the next reading reports.
+    new: object
     if isinstance(value, str):
-        new: Any = _standard_time(value, kinds, strict, path)
+        new = _standard_time(value, kinds, strict, path)
     elif isinstance(value, list):
-        kinds = [kind for kind in kinds if _has_tag(kind, value[0] if value else None)]
-        new = [_respelt(v, _inside(kinds, i), strict, _path(path, i)) for i, v in enumerate(value)]
-    elif isinstance(value, dict):
-        kinds = [
-            kind for kind in kinds if _has_tag(kind, value.get(getattr(kind, "tag_field", "")))
-        ]
-        keys = [
-            key for kind in kinds if hasattr(kind, "key_type") for key in _choices(kind.key_type)
-        ]
-        new = {}
-        for key, part in value.items():
-            part = _respelt(part, _inside(kinds, key), strict, _path(path, key))
-            new[_standard_time(key, keys, strict, path)] = part
+        new = _respelt_array(value, kinds, strict, path)
     else:
-        return raw
+        new = _respelt_object(value, kinds, strict, path)
     return raw if new == value else Raw(msgspec.json.encode(new))
+
+
+def _respelt_array(items: list[Raw], kinds: list[Any], strict: bool, path: str) -> list[Raw]:
+    tag = items[0] if items else None
+    kinds = [kind for kind in kinds if _has_tag(kind, tag)]
+    return [
+        _respelt(item, _inside(kinds, index), strict, _path(path, index))
+        for index, item in enumerate(items)
+    ]
+
+
+def _respelt_object(
+    members: dict[str, Raw], kinds: list[Any], strict: bool, path: str
+) -> dict[str, Raw]:
+    kinds = [kind for kind in kinds if _has_tag(kind, members.get(getattr(kind, "tag_field", "")))]
+    key_kinds = []
+    for kind in kinds:
+        if hasattr(kind, "key_type"):
+            key_kinds += _choices(kind.key_type)
+    respelt = {}
+    for key, member in members.items():
+        value = _respelt(member, _inside(kinds, key), strict, _path(path, key))
+        respelt[_standard_time(key, key_kinds, strict, path)] = value
+    return respelt
 
 
 def _has_tag(kind: Any, found: Raw | None) -> bool:
@@ -142,7 +159,8 @@ def _standard_time(text: str, kinds: list[Any], strict: bool, path: str) -> str:
         moment = None
     if moment is None:
         raise ValidationError(f"{quote(text.encode())} is not a valid {cls.__name__} - at `{path}`")
-    if isinstance(moment, datetime) and (offset := moment.utcoffset()) and offset.seconds % 60:
+    offset = moment.utcoffset()
+    if isinstance(moment, datetime) and offset and offset.seconds % 60:
         moment = moment.astimezone(UTC)  # RFC 3339 has no seconds in an offset.
     return moment.isoformat()
 
@@ -170,9 +188,9 @@ def _validate_in_place(record: Any, path: str) -> None:
     # For a field that the body lacks, msgspec takes the Field(...) itself for the default.
     given = {str(key): part for key, part in parts(record) if not isinstance(part, FieldInfo)}
     rules = record.__pydantic_fields__
-    kept = {
-        key: given.pop(key) for key in list(given) if key not in rules or rules[key].init is False
-    }
+    # Fields that __init__() doesn't take skip the validation, and are put back after it.
+    skipped = [key for key in given if key not in rules or rules[key].init is False]
+    kept = {key: given.pop(key) for key in skipped}
     # Bodies have the fields' own names. Only pydantic 2.11 and later can be told so.
     aliased = any(each.validation_alias for each in rules.values())
     options = {"by_name": True, "by_alias": False} if aliased else {}

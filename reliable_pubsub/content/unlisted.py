@@ -35,7 +35,8 @@ class Unlisted:
 
 
 def stand_in(name: str, body: bytes, keys: Keys) -> Unlisted:
-    event, members = _class_named(name)(), _with_attributes(_read(body))
+    event = _class_named(name)()
+    members = _with_attributes(_read(body))
     renamed = {
         attribute: members[key] for attribute in keys for key in keys[attribute] if key in members
     }

@@ -18,31 +18,42 @@ _ESCAPE = re.compile(rb"(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})|\\.
 _PAIR_LENGTH = 12
 
 
-def as_text(body: bytes, error: UnicodeDecodeError) -> str:
+def why_not_text(body: bytes, error: UnicodeDecodeError) -> str:
     for start, cause in _OTHER_FORMATS.items():
         if body.startswith(start):
             return _at(cause, body, 0)
     return _at("it is not UTF-8", body, error.start)
 
 
-def as_json(body: bytes, error: Exception) -> str:
+def why_not_json(body: bytes, error: Exception) -> str:
     """msgspec calls most faults an invalid character, and half an emoji a truncated body."""
     try:
         body.decode()
     except UnicodeDecodeError as not_text:
-        return as_text(body, not_text)
-    found = re.fullmatch(r"(.*) \(byte (\d+)\)", str(error))
-    cause, spot = (found[1], int(found[2])) if found else (str(error), len(body))
+        return why_not_text(body, not_text)
+    if found := re.fullmatch(r"(.*) \(byte (\d+)\)", str(error)):
+        cause, spot = found[1], int(found[2])
+    else:
+        cause, spot = str(error), len(body)
+
     start = spot - 1 if body.endswith(b"-", 0, spot) else spot
     if word := _NOT_A_NUMBER.match(body, start):
         return _at(f"JSON has no {word[0].decode()}", body, start)
     if re.search("surrogate|escape|truncated", cause):
-        for each in _ESCAPE.finditer(body):
-            # With no closing quote, the body really was cut short.
-            if each[1] and each.start() >= spot - _PAIR_LENGTH and b'"' in body[each.end() :]:
-                cause = f"{each[1].decode()} is half of a character, such as an emoji cut in two"
-                return _at(cause, body, each.start())
+        half = _lone_surrogate(body, spot)
+        if half:
+            cause = f"{half[1].decode()} is half of a character, such as an emoji cut in two"
+            return _at(cause, body, half.start())
     return _at(cause, body, spot)
+
+
+def _lone_surrogate(body: bytes, spot: int) -> re.Match[bytes] | None:
+    for escape in _ESCAPE.finditer(body):
+        is_at_spot = escape.start() >= spot - _PAIR_LENGTH
+        # With no closing quote, the body really was cut short.
+        if escape[1] and is_at_spot and b'"' in body[escape.end() :]:
+            return escape
+    return None
 
 
 def quote(body: bytes, spot: int = 0) -> str:

@@ -17,17 +17,19 @@ from ..telemetry.log import about, brief, describe, logger
 
 HASHES_PER_BATCH = 32  # They are read whole, and are meant for large messages.
 HASH_WAIT = 2.0  # A publisher may push the id just before it writes the hash.
-LOOK_AHEAD = 2000
+LOOK_AHEAD = 2000  # How many ids of the list share one wait for their hashes.
 SEEN_FOR = 10.0  # After this many seconds, the same id may have been pushed anew.
 
 _seen: dict[Channel, dict[str, float]] = {}  # When each id was first seen on the backup list.
 
 
 class Swept(NamedTuple):
-    new: int = 0
-    taken: int = 0
-    left: int = 0
-    full: bool = False
+    """What one batch did to a backup list."""
+
+    new: int = 0  # Messages that were admitted, and were no duplicates.
+    taken: int = 0  # Entries that were removed from the list.
+    left: int = 0  # Entries that are still on it.
+    full: bool = False  # Whether a full backlog cut the batch short.
 
 
 def sweep_batch(channel: Channel) -> Swept:
@@ -36,7 +38,10 @@ def sweep_batch(channel: Channel) -> Swept:
     length, items = backup.read(channel, HASHES_PER_BATCH if by_id else admission.CHUNK_ENTRIES)
     if not items:
         return Swept()
-    entries = _from_hashes(channel, items) if by_id else [_from_body(channel, i) for i in items]
+    if by_id:
+        entries = _from_hashes(channel, items)
+    else:
+        entries = [_from_body(channel, item) for item in items]
     if not entries:
         time.sleep(0.02)  # The first id waits for its hash, and callers would otherwise spin.
     # Even when Redis is full: moving entries takes little memory, and nothing else frees the list.
@@ -45,25 +50,28 @@ def sweep_batch(channel: Channel) -> Swept:
         if by_id:
             backup.expire_contents(channel, [entry.id for entry in entries[:accepted]])
         backup.remove(channel, items[:accepted])
-    return Swept(new, accepted, length - accepted, accepted < len(entries))
+    return Swept(new, taken=accepted, left=length - accepted, full=accepted < len(entries))
 
 
 def admit_live(channel: Channel, bodies: Sequence[bytes]) -> int:
     """Return how many were accepted. The rest found the backlog full."""
-    return _admit(channel, [_from_body(channel, body) for body in bodies])[0]
+    accepted, _ = _admit(channel, [_from_body(channel, body) for body in bodies])
+    return accepted
 
 
 def _admit(channel: Channel, entries: list[Entry], despite_memory: bool = False) -> tuple[int, int]:
+    """Return how many were accepted, and how many of those were no duplicates."""
     accepted = new = 0
-    for run in admission.chunks(entries):
-        result = admission.admit(channel, run, despite_memory=despite_memory)
-        count, duplicates = result.accepted, result.duplicates
-        accepted, new = accepted + count, new + count - len(duplicates)
+    for chunk in admission.chunks(entries):
+        result = admission.admit(channel, chunk, despite_memory=despite_memory)
+        accepted += result.accepted
+        new += result.accepted - len(result.duplicates)
         if logger.isEnabledFor(logging.DEBUG):
-            for message_id in (run[index].id for index in duplicates):
+            for index in result.duplicates:
+                message_id = chunk[index].id
                 fields = about(channel.name, message_id)
                 logger.debug("Skipped duplicate %r on %s.", message_id, channel.name, extra=fields)
-        if count < len(run):
+        if result.accepted < len(chunk):
             break
     return accepted, new
 
@@ -78,7 +86,8 @@ def _from_body(channel: Channel, body: bytes) -> Entry:
 
 
 def _entry(channel: Channel, message_id: str, body: bytes, from_hash: bool = False) -> Entry:
-    key, problem = None, too_large(channel, body) if len(body) > channel.max_size else ""
+    key = None
+    problem = too_large(channel, body) if len(body) > channel.max_size else ""
     if not (from_hash or channel.ordering_key or problem):
         return Entry(message_id, body)
     try:
@@ -90,13 +99,11 @@ def _entry(channel: Channel, message_id: str, body: bytes, from_hash: bool = Fal
 
 def _from_hashes(channel: Channel, items: list[bytes]) -> list[Entry]:
     """Return the items' entries, up to the first whose hash may yet be written."""
-    ids = {item: message_id for item in items if (message_id := _as_id(item))}
-    # An older consumer may have handled the message, and deleted its hash.
-    wanted = list(set(ids.values()) - backup.processed(channel, list(ids.values()))) if ids else []
-    hashes = dict(zip(wanted, backup.contents(channel, wanted), strict=True))
+    ids = [_as_id(item) for item in items]
+    hashes = _read_hashes(channel, {each for each in ids if each is not None})
     entries = []
-    for item in items:
-        if (message_id := ids.get(item)) is None:
+    for item, message_id in zip(items, ids, strict=True):
+        if message_id is None:
             unusable = Details(missing="the backup list's entry is not a valid id")
             entries.append(Entry(identity.content_id(item), item, details=unusable))
         elif hashes.get(message_id) == {} and _may_yet_come(channel, message_id):
@@ -108,12 +115,22 @@ def _from_hashes(channel: Channel, items: list[bytes]) -> list[Entry]:
     return entries
 
 
+def _read_hashes(channel: Channel, ids: set[str]) -> dict[str, dict[bytes, bytes]]:
+    """Return each id's content hash, empty if it is missing. Processed ids are left out."""
+    # An older consumer may have handled the message, and deleted its hash.
+    wanted = list(ids - backup.processed(channel, list(ids))) if ids else []
+    return dict(zip(wanted, backup.contents(channel, wanted), strict=True))
+
+
 def _may_yet_come(channel: Channel, message_id: str) -> bool:
     """Wait HASH_WAIT for a missing hash. The ids behind it on the list share that one wait."""
-    now, seen = time.monotonic(), _seen.get(channel, {})
+    now = time.monotonic()
+    seen = _seen.get(channel, {})
     if seen.get(message_id, -math.inf) < now - SEEN_FOR:
-        ahead = filter(None, map(_as_id, backup.read(channel, LOOK_AHEAD)[1]))
-        seen = _seen[channel] = dict.fromkeys([message_id, *ahead], now)
+        _, items = backup.read(channel, LOOK_AHEAD)
+        listed_ids = filter(None, map(_as_id, items))
+        seen = dict.fromkeys([message_id, *listed_ids], now)
+        _seen[channel] = seen
     return now < seen.get(message_id, now) + HASH_WAIT
 
 

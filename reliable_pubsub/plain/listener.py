@@ -39,7 +39,9 @@ class Listener:
         return any(channel not in self._stalled for channel in self._waiting)
 
     def listen(self) -> None:
-        total_bytes, total_bodies = self._bytes.total(), sum(map(len, self._waiting.values()))
+        """Queue the bodies that have arrived, and drop those for which there is no room."""
+        total_bytes = self._bytes.total()
+        total_bodies = sum(map(len, self._waiting.values()))
         for name, body in self.subscription.read():
             channel = self._channels[name]
             if name.startswith(b"__keyevent@") and self._own_keys.fullmatch(body):
@@ -55,10 +57,11 @@ class Listener:
                 continue
             waiting.append(body)
             self._bytes[channel] += len(body)
-            total_bytes, total_bodies = total_bytes + len(body), total_bodies + 1
+            total_bytes += len(body)
+            total_bodies += 1
 
     def admit(self, besides: Collection[Channel] = ()) -> Counter[str]:
-        """Take each channel that has live bodies one batch further. Count what was swept."""
+        """Admit a batch for each channel with live bodies. Count what backup lists gave."""
         swept = Counter[str]()
         for channel in self._waiting.keys() - self._stalled - set(besides):
             try:
@@ -68,6 +71,7 @@ class Listener:
         return swept
 
     def resume(self) -> None:
+        """Try the stalled channels again, and report what was dropped meanwhile."""
         self._stalled.clear()
         for channel, count in list(self._dropped.items()):
             text = "Dropped %d live messages of %s. Those with a backup will be recovered."
@@ -100,7 +104,9 @@ class Listener:
             return
         bodies = list(islice(waiting, LIVE_BATCH))
         accepted = intake.admit_live(channel, bodies)
-        self._bytes[channel] -= sum(len(waiting.popleft()) for _ in range(accepted))
+        for _ in range(accepted):
+            waiting.popleft()
+        self._bytes[channel] -= sum(map(len, bodies[:accepted]))
         if accepted < len(bodies):
             return self._stall(channel, "the backlog is full")
         self._outage.ended(channel)
@@ -119,4 +125,5 @@ def _own_keys() -> re.Pattern[bytes]:
     for channel in config.channels.values():
         if channel.plain_pubsub and channel.processed_key != "<id>":
             names += channel.keys(channel.processed_key, ["<id>"])
-    return re.compile("|".join(map(re.escape, names)).replace("<id>", ".+").encode(), re.DOTALL)
+    patterns = [re.escape(name).replace("<id>", ".+") for name in names]
+    return re.compile("|".join(patterns).encode(), re.DOTALL)

@@ -22,12 +22,13 @@ from uuid import UUID
 
 import msgspec
 
-from .. import advice, plain, pydantic_models, schema
-from ..core_schemas import Key, Path
+from .. import advice, schema, structure, writing
+from ..pydantic_support import pydantic_models
+from ..pydantic_support.core_schemas import Key, Path
 from . import layouts
 from .differences import Difference, changed, unread_key, unreadable_by, wrong_class
 
-# Every publish to a class runs the loops below, so they settle these types without a call.
+# Every publish to a class runs the loops below, so they compare these types without a call.
 _SCALARS = frozenset({str, int, float, bool, type(None), Decimal, UUID, datetime, date})
 _KEPT_TYPES = (Decimal, UUID, datetime, date)
 _ARRAYS = (list, tuple, set, frozenset, deque)
@@ -39,17 +40,18 @@ def check_body(
     body: bytes, data: Any, cls: type, read: Callable[[bytes], Any], type_field: str = ""
 ) -> None:
     """Raise unless the body gives back the data. An event's dict also has its `type_field`."""
-    given: Any = type(data)
+    data_type: Any = type(data)
     try:
-        if given is cls and (record := layouts.record(given)):
-            _compare_instances(data, read(body), record, None)
+        fields = None if data_type is dict else layouts.fields_of(data_type)
+        if fields and data_type is cls:
+            _compare_instances(data, read(body), fields, None)
             return
-        if given is not dict and layouts.record(given) and _origin(given) is not _origin(cls):
-            raise wrong_class(given, cls)
+        if fields and _origin(data_type) is not _origin(cls):
+            raise wrong_class(data_type, cls)
         arrived = read(body)
-        if given is dict and _has_just_these_values(arrived, data, type_field):
+        if data_type is dict and _has_just_these_values(arrived, data, type_field):
             return
-        if given is msgspec.Raw:
+        if data_type is msgspec.Raw:
             data = _read_json(body)
         if type_field:
             _compare_input(data, arrived, None, type_field)
@@ -64,7 +66,7 @@ def check_body(
 
 
 def _has_just_these_values(arrived: Any, data: dict[Any, Any], type_field: str) -> bool:
-    """Settle the usual dict in C: it gives every field, and no value needs converting."""
+    """Check the usual dict quickly, in C: it gives every field, and no value needs converting."""
     try:
         values = msgspec.to_builtins(arrived, builtin_types=_KEPT_TYPES)
     except TypeError:
@@ -83,26 +85,34 @@ def _check_repeatable(first: Any, second: Any) -> None:
 
 
 def _compare(given: Any, arrived: Any, is_input: bool, model: type | None) -> None:
-    old: Any = type(given)
-    new: Any = type(arrived)
-    if old is list and new is list:
-        _compare_arrays(given, arrived, is_input, model)
-    elif old is dict and new is dict:
-        _compare_mappings(given, arrived, is_input, model)
-    elif (record := layouts.record(new)) and (old is new or _origin(old) is _origin(new)):
-        _compare_instances(given, arrived, record, model)
-    elif (real := plain.forced(given)) is not given:
-        _compare(real, arrived, is_input, model)
-    elif new is msgspec.Raw:
-        pass  # The field asks for the JSON itself.
-    elif old is msgspec.Raw:
-        _compare(_read_json(given), arrived, True, model)
-    elif layouts.record(old):
-        raise changed(given, arrived)
-    elif record:
-        _compare_in_place_of_instance(given, arrived, model)
-    elif isinstance(given, Mapping) and isinstance(arrived, Mapping):
-        _compare_mappings(plain.items(given), arrived, is_input, model)
+    given_type: Any = type(given)
+    arrived_type: Any = type(arrived)
+    if given_type is list and arrived_type is list:
+        return _compare_arrays(given, arrived, is_input, model)
+    if given_type is dict and arrived_type is dict:
+        return _compare_mappings(given, arrived, is_input, model)
+    fields = layouts.fields_of(arrived_type)
+    if fields and (given_type is arrived_type or _origin(given_type) is _origin(arrived_type)):
+        return _compare_instances(given, arrived, fields, model)
+
+    real = structure.unwrap_lazy(given)
+    if real is not given:
+        return _compare(real, arrived, is_input, model)
+    if arrived_type is msgspec.Raw:
+        return None  # The field asks for the JSON itself.
+    if given_type is msgspec.Raw:
+        return _compare(_read_json(given), arrived, True, model)
+    if layouts.fields_of(given_type):
+        raise changed(given, arrived)  # An instance has arrived as something else.
+    if fields:
+        return _compare_in_place_of_instance(given, arrived, model)
+    return _compare_values(given, arrived, is_input, model)
+
+
+def _compare_values(given: Any, arrived: Any, is_input: bool, model: type | None) -> None:
+    """Compare containers and scalars, whose types may have been converted."""
+    if isinstance(given, Mapping) and isinstance(arrived, Mapping):
+        _compare_mappings(structure.items(given), arrived, is_input, model)
     elif isinstance(given, _ARRAYS) and isinstance(arrived, _ARRAYS):
         if not (is_input or _array_kind(given) is _array_kind(arrived)):
             raise changed(given, arrived)
@@ -128,25 +138,27 @@ def _origin(cls: Any) -> Any:
 
 
 def _compare_instances(
-    given: Any, arrived: Any, record: layouts.Record, model: type | None
+    given: Any, arrived: Any, fields: layouts.Fields, model: type | None
 ) -> None:
-    keys, value_of, is_model = record
+    keys, value_of, is_model = fields
     if is_model:
         model = model or type(arrived)
     for name in keys:
-        one, other = value_of(given, name, None), value_of(arrived, name, None)
-        if (kind := type(one)) is type(other) and kind in _SCALARS and one == other:
+        sent = value_of(given, name, None)
+        got = value_of(arrived, name, None)
+        kind = type(sent)
+        if kind is type(got) and kind in _SCALARS and sent == got:
             continue
         try:
-            _compare(one, other, False, model)
+            _compare(sent, got, False, model)
         except Difference as found:
             cls: Any = type(given)
             if name in pydantic_models.excluded(cls):
                 raise Difference("the value would not be sent", advice.EXCLUDED, name) from None
             found.steps.insert(0, keys[name])
             raise
-    if is_model and (extras := given.__pydantic_extra__):
-        _compare_mappings(extras, arrived.__pydantic_extra__ or {}, False, model)
+    if is_model and given.__pydantic_extra__:
+        _compare_mappings(given.__pydantic_extra__, arrived.__pydantic_extra__ or {}, False, model)
 
 
 def _compare_arrays(given: list[Any], arrived: Any, is_input: bool, model: type | None) -> None:
@@ -154,10 +166,11 @@ def _compare_arrays(given: list[Any], arrived: Any, is_input: bool, model: type 
         has_defaults = is_input and hasattr(arrived, "_fields")  # A NamedTuple fills in the rest.
         if not (has_defaults and len(given) < len(arrived)):
             raise Difference("the number of items would change", advice.CONVERSION)
-    for index, other in enumerate(arrived):
-        one = given[index] if index < len(given) else other
-        if not ((kind := type(one)) is type(other) and kind in _SCALARS and one == other):
-            _compare_at(index, one, other, is_input, model)
+    for index, got in enumerate(arrived):
+        sent = given[index] if index < len(given) else got
+        kind = type(sent)
+        if not (kind is type(got) and kind in _SCALARS and sent == got):
+            _compare_at(index, sent, got, is_input, model)
 
 
 def _compare_sets(given: list[Any], arrived: Any, is_input: bool, model: type | None) -> None:
@@ -180,7 +193,7 @@ def _compare_sets(given: list[Any], arrived: Any, is_input: bool, model: type | 
 
 def _json_or_empty(value: Any) -> bytes:
     try:
-        return plain.write(value)
+        return writing.write(value)
     except (TypeError, ValueError):
         return b""
 
@@ -197,15 +210,16 @@ def _compare_mappings(given: Any, arrived: Any, is_input: bool, model: type | No
     if given.keys() <= arrived.keys():
         if not is_input and len(given) != len(arrived):
             raise Difference("keys would be added", advice.CONVERSION)
-        for key, one in given.items():
-            other = arrived[key]
-            if not ((kind := type(one)) is type(other) and kind in _SCALARS and one == other):
-                _compare_at(str(key), one, other, is_input, model)
+        for key, sent in given.items():
+            got = arrived[key]
+            kind = type(sent)
+            if not (kind is type(got) and kind in _SCALARS and sent == got):
+                _compare_at(str(key), sent, got, is_input, model)
     elif len(given) == len(arrived):
         # Keys are converted as values are, and keep their order. JSON's own keys are strings.
-        for (key, one), (new_key, other) in zip(given.items(), arrived.items(), strict=True):
+        for (key, sent), (new_key, got) in zip(given.items(), arrived.items(), strict=True):
             _compare_at(str(key), key, new_key, is_input and isinstance(key, str), model)
-            _compare_at(str(key), one, other, is_input, model)
+            _compare_at(str(key), sent, got, is_input, model)
     else:
         lost = next(key for key in given if key not in arrived)
         way_out = "Correct its spelling, remove it, or declare it in the class."
@@ -219,50 +233,71 @@ def _compare_in_place_of_instance(given: Any, arrived: Any, model: type | None) 
     elif isinstance(given, Mapping):
         _compare_input(given, arrived, model)
     elif isinstance(given, list | tuple) and isinstance(arrived, msgspec.Struct):
-        config = cls.__struct_config__  # It is array_like.
-        keys = [*([config.tag_field] if config.tag_field else []), *cls.__struct_encode_fields__]
-        keys += map(str, range(len(keys), len(given)))
+        # The Struct is array_like: its tag comes first, and then its fields.
+        tag_field = cls.__struct_config__.tag_field
+        keys = [tag_field] if tag_field else []
+        keys += cls.__struct_encode_fields__
+        keys += map(str, range(len(keys), len(given)))  # No field reads these.
         _compare_input(dict(zip(keys, given, strict=False)), arrived, model)
     elif not _is_spelling(given, arrived):
         raise changed(given, arrived)
 
 
 def _compare_input(given: Any, arrived: Any, model: type | None, type_field: str = "") -> None:
+    """Compare a mapping with the instance that was built from it."""
     if type(given) is not dict:
-        given = plain.items(given)
+        given = structure.items(given)
     cls: Any = type(arrived)
     layout = layouts.of(cls, model)
-    _, value_of, is_model = layout.record
-    if is_model:
+    if layout.fields.is_model:
         model = model or cls
-    read, made_up = set(), None
+    read_keys, made_up_key = _compare_fields(given, arrived, layout, model)
+    if len(read_keys) < len(given):
+        for key in given:
+            if key not in read_keys and key != type_field and key != layout.tag_field:
+                _compare_other_key(key, given[key], arrived, layout, model)
+    if made_up_key is not None:  # Last, since a misspelt key is the likelier cause.
+        problem = "the field's default_factory could make up another value at each attempt"
+        raise Difference(problem, advice.MADE_UP, made_up_key)
+
+
+def _compare_fields(
+    given: dict[Any, Any], arrived: Any, layout: layouts.Layout, model: type | None
+) -> tuple[set[Key], Key | None]:
+    """Return the keys that fields have read, and a missing one whose default is not constant."""
+    value_of = layout.fields.value_of
+    read_keys = set()
+    made_up_key = None
     for name, paths, _ in layout.slots:
         for path in paths:
-            one = given.get(path[0], _ABSENT) if len(path) == 1 else _follow(given, path)
-            if one is not _ABSENT:
-                read.add(path[0])
-                other = value_of(arrived, name, None)
-                if not ((kind := type(one)) is type(other) and kind in _SCALARS and one == other):
-                    _compare_at(path[0], one, other, True, model)
-                break
+            key = path[0]
+            sent = given.get(key, _ABSENT) if len(path) == 1 else _follow(given, path)
+            if sent is _ABSENT:
+                continue
+            read_keys.add(key)
+            got = value_of(arrived, name, None)
+            kind = type(sent)
+            if not (kind is type(got) and kind in _SCALARS and sent == got):
+                _compare_at(key, sent, got, True, model)
+            break
         else:
             if name in layout.made_up:
-                made_up = paths[0][0]
-    if len(read) < len(given):
-        extras = (is_model and arrived.__pydantic_extra__) or {}
-        for key in given:
-            if key in read or key == type_field or key == layout.tag_field:
-                continue
-            if key in layout.computed:  # As in the dict that model_dump() returns.
-                one, other = given[key], getattr(arrived, layout.computed[key])
-                _compare_at(key, one, other, type(one) is not type(other), model)
-            elif key in extras and key not in layout.record.keys:
-                _compare_at(key, given[key], extras[key], True, model)
-            else:
-                raise unread_key(cls, key, [str(slot.paths[0][0]) for slot in layout.slots])
-    if made_up is not None:  # Last, since a misspelt key is the likelier cause.
-        problem = "the field's default_factory could make up another value at each attempt"
-        raise Difference(problem, advice.MADE_UP, made_up)
+                made_up_key = paths[0][0]
+    return read_keys, made_up_key
+
+
+def _compare_other_key(
+    key: Any, sent: Any, arrived: Any, layout: layouts.Layout, model: type | None
+) -> None:
+    """A key that no field reads is lost, unless a model computes it or keeps it as an extra."""
+    extras = arrived.__pydantic_extra__ if layout.fields.is_model else None
+    if key in layout.computed:  # As in the dict that model_dump() returns.
+        got = getattr(arrived, layout.computed[key])
+        _compare_at(key, sent, got, type(sent) is not type(got), model)
+    elif extras and key in extras and key not in layout.fields.keys:
+        _compare_at(key, sent, extras[key], True, model)
+    else:
+        raise unread_key(type(arrived), key, [str(slot.paths[0][0]) for slot in layout.slots])
 
 
 def _follow(value: Any, path: Path) -> Any:
@@ -296,7 +331,7 @@ def _is_text_of(given: Any, arrived: Any) -> bool:
     if not (isinstance(given, str | float) and isinstance(arrived, Decimal | UUID | date | time)):
         return False
     try:
-        return bool(msgspec.json.decode(plain.to_json(given), type=type(arrived)) == arrived)
+        return bool(msgspec.json.decode(writing.to_json(given), type=type(arrived)) == arrived)
     except msgspec.ValidationError:
         return False
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from ...conf import classes
 from ...conf.values import nearest
-from .. import advice, plain
-from ..core_schemas import Key
+from .. import advice, structure
+from ..pydantic_support.core_schemas import Key
 from . import losses
 
 
@@ -19,7 +19,7 @@ class Difference(ValueError):
         self.problem, self.way_out, self.steps = problem, way_out, list(steps)
 
     def __str__(self) -> str:
-        return f"{self.problem} - at `{plain.spelt(self.steps)}`. {self.way_out}"
+        return f"{self.problem} - at `{structure.spelt(self.steps)}`. {self.way_out}"
 
 
 def changed(given: Any, arrived: Any) -> Difference:
@@ -32,7 +32,7 @@ def changed(given: Any, arrived: Any) -> Difference:
         return Difference(f"JSON has no {given}", advice.CONVERT)
     if old is new:
         return Difference("the value would change on the way", advice.CONVERSION)
-    if plain.is_record(old) and plain.is_record(new):
+    if structure.is_record(old) and structure.is_record(new):
         return wrong_class(old, new)
     return Difference(
         f"a value of type {old.__name__} would arrive as an unequal {new.__name__}",
@@ -54,6 +54,7 @@ def unread_key(cls: type, key: Any, known: Iterable[str]) -> Difference:
 
 def unreadable_by(cls: type, error: Exception) -> ValueError:
     """Add the way out to a reader's error, if the class shows why it can't read that field."""
-    words = re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", str(error))))
+    quoted = re.findall(r"`(.*?)`", str(error))
+    words = re.findall(r"\w+", " ".join(quoted))
     reasons = [loss.text for loss in losses.in_class(cls) if loss.field in words]
     return ValueError(". ".join([str(error), *reasons[:1]]))

@@ -8,28 +8,29 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ...conf import classes
-from .. import core_schemas, pydantic_models
-from ..core_schemas import Slot
-from ..plain import field_names, is_record
+from ..pydantic_support import core_schemas, pydantic_models
+from ..pydantic_support.core_schemas import Slot
+from ..structure import field_names, is_record
 
 _EMPTY_FACTORIES = (list, dict, set, frozenset, tuple, str, bytes, bytearray, int, float, Decimal)
 
 
-class Record(NamedTuple):
+class Fields(NamedTuple):
     keys: dict[str, str]  # For each attribute, what errors call it.
     value_of: Callable[[Any, str, Any], Any]  # As getattr().
     is_model: bool
 
 
 @lru_cache(maxsize=4096)
-def record(cls: Any) -> Record | None:
+def fields_of(cls: Any) -> Fields | None:
     """Return None for a class whose instances have no fields."""
     if classes.is_model(cls):
-        return Record({name: name for name in cls.__pydantic_fields__}, _stored_value, True)
-    if (names := field_names(cls)) is None:
+        return Fields({name: name for name in cls.__pydantic_fields__}, _stored_value, True)
+    names = field_names(cls)
+    if names is None:
         return None
     keys = getattr(cls, "__struct_encode_fields__", names)
-    return Record(dict(zip(names, keys, strict=True)), getattr, False)
+    return Fields(dict(zip(names, keys, strict=True)), getattr, False)
 
 
 def _stored_value(model: Any, name: str, default: Any) -> Any:
@@ -37,7 +38,7 @@ def _stored_value(model: Any, name: str, default: Any) -> Any:
 
 
 class Layout(NamedTuple):
-    record: Record
+    fields: Fields
     slots: list[Slot]
     made_up: frozenset[str]  # The fields whose defaults may differ from one reading to the next.
     computed: dict[str, str]  # A model's computed fields, by their keys.
@@ -47,10 +48,12 @@ class Layout(NamedTuple):
 @lru_cache(maxsize=4096)
 def of(cls: Any, model: type | None) -> Layout:
     """`model` is the outermost pydantic model around the class. Without one, msgspec reads it."""
-    fields = record(cls)
+    fields = fields_of(cls)
     assert fields is not None
     slots = None
-    if model := model or (cls if fields.is_model else None):
+    if model is None and fields.is_model:
+        model = cls
+    if model:
         slots = core_schemas.of(model).slots(cls, pydantic_models.reads_by_name(model))
     if slots is None:
         slots = _own_slots(cls)
@@ -75,7 +78,7 @@ def _own_slots(cls: Any) -> list[Slot]:
 
 
 def _is_constant(factory: Callable[..., Any] | None) -> bool:
-    """Calling it twice would prove nothing: date.today gives the same until midnight."""
+    """Judge a default_factory by its code. Two calls prove nothing, as date.today shows."""
     if factory is None or (getattr(factory, "__origin__", factory) in _EMPTY_FACTORIES):
         return True
     if isinstance(factory, type) and is_record(factory):

@@ -46,8 +46,10 @@ def _is_own_rule(metadata: Any) -> bool:
 
 
 def _in_annotation(owner: Any, field: Any, is_read_by_pydantic: bool) -> Iterator[tuple[str, bool]]:
+    """Yield each problem with a field's type, and whether the class can still be received."""
     config = classes.pydantic_config(owner)
-    written, read = config.get("ser_json_bytes", "utf8"), config.get("val_json_bytes", "utf8")
+    written = config.get("ser_json_bytes", "utf8")
+    read = config.get("val_json_bytes", "utf8")
     for part in _parts(field.annotation):
         if classes.is_secret(get_origin(part) or part):
             yield f"is a secret, which is never sent by accident. {advice.SECRET}", True

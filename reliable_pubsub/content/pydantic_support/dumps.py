@@ -10,15 +10,17 @@ from collections.abc import Container
 from math import isfinite
 from typing import Any
 
-from ..conf import classes
-from . import advice, core_schemas, pydantic_models
+from ...conf import classes
+from .. import advice
+from . import core_schemas, pydantic_models
 
 _MASK = "**********"
 
 
 def refuse_losses(model: Any, dumped: Any) -> None:
     cls: Any = type(model)
-    if not (schema := core_schemas.of(cls)).is_flat_and_typed:
+    schema = core_schemas.of(cls)
+    if not schema.is_flat_and_typed:
         _check(model, dumped, schema.classes)
 
 
@@ -34,7 +36,12 @@ def _check(value: Any, dumped: Any, declared: Container[type]) -> None:
             raise pydantic_models.secret_error()
     elif getattr(cls, "__pydantic_root_model__", False):
         _check(value.root, dumped, declared)
-    elif isinstance(dumped, list) and isinstance(value, list | tuple | set | frozenset | deque):
+    else:
+        _check_parts(value, dumped, declared)
+
+
+def _check_parts(value: Any, dumped: Any, declared: Container[type]) -> None:
+    if isinstance(dumped, list) and isinstance(value, list | tuple | set | frozenset | deque):
         for part, written in zip(value, dumped, strict=False):
             _check(part, written, declared)
     elif isinstance(dumped, dict) and isinstance(value, dict):
@@ -48,7 +55,8 @@ def _check_record(record: Any, dumped: dict[str, Any], declared: Container[type]
     cls: Any = type(record)
     keys = pydantic_models.written_keys(cls)
     for name, part in pydantic_models.attributes(record).items():
-        if (key := keys.get(name, name)) in dumped:
+        key = keys.get(name, name)
+        if key in dumped:
             _check(part, dumped[key], declared)
         elif _is_dropped(cls, name, declared):
             raise ValueError(f"{cls.__name__}.{name} would be left out. {advice.SUBCLASS}")

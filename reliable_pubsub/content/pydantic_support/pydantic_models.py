@@ -1,4 +1,4 @@
-"""Writes and reads pydantic models by their own rules. pydantic is imported only if one is used."""
+"""Writes and reads pydantic models by their own rules."""
 
 from collections.abc import Callable, Collection
 from functools import lru_cache
@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import ValidationError
 
-from ..conf import classes
-from . import advice
+from ...conf import classes
+from .. import advice
 
 
 def dump(model: Any, fallback: Callable[[Any], Any], **options: Any) -> Any:
@@ -65,11 +65,12 @@ def reader(cls: Any, strict: bool) -> Callable[[bytes], Any]:
 
     by_name = True if reads_by_name(cls) else None
     # None leaves it to the model. JSON mode, since a strict model takes dates from no other.
-    mode, validate = None if strict else False, cls.model_validate_json
+    strictness = None if strict else False
+    validate = cls.model_validate_json
 
     def read(body: bytes) -> Any:
         try:
-            return validate(body, strict=mode, by_alias=True, by_name=by_name)
+            return validate(body, strict=strictness, by_alias=True, by_name=by_name)
         except PydanticError as error:
             raise explained(error, "$") from None
 

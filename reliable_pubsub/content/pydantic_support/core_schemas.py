@@ -1,7 +1,7 @@
 """
 Asks a pydantic model's core schema how it reads JSON.
 
-Annotations would not do: only the schema has the aliases that a model gives to the plain
+Annotations are not enough: only the schema has the aliases that a model gives to the plain
 dataclasses inside it, and has its generics and type aliases resolved.
 """
 
@@ -53,9 +53,8 @@ class CoreSchema:
         self._by_class = {node["cls"]: node for node in nodes if "cls" in node and "schema" in node}
         self.has_decimals = "decimal" in types
         self.classes = self._by_class.keys()
-        self.runs_code = any(each.startswith("function") for each in types) or any(
-            map(_has_hook, nodes)
-        )
+        has_validators = any(each.startswith("function") for each in types)
+        self.runs_code = has_validators or any(map(_has_hook, nodes))
         has_extras = any(_config(node).get("extra_fields_behavior") == "allow" for node in nodes)
         has_computed = any(node.get("computed_fields") for node in nodes)
         is_open = self.runs_code or has_extras or has_computed or types & {"any", "is-instance"}
@@ -65,15 +64,20 @@ class CoreSchema:
 
     def slots(self, cls: type, by_name: bool) -> list[Slot] | None:
         """Return the fields of a class inside the model, or None if it reads no such class."""
-        if (node := self._by_class.get(cls)) is None:
+        node = self._by_class.get(cls)
+        if node is None:
             return None
         by_name = by_name or _config(node).get("validate_by_name", False)
-        while "fields" not in (node := node["schema"]):
+        node = node["schema"]
+        while "fields" not in node:  # Validators wrap the node that has the fields.
             if "schema" not in node:
                 return None
+            node = node["schema"]
         found = []
         for name, field in _fields(node):
-            paths = _paths(name, field) + ([(name,)] if by_name else [])
+            paths = _paths(name, field)
+            if by_name:
+                paths.append((name,))
             found.append(Slot(name, tuple(paths), field["schema"].get("default_factory")))
         return found
 
@@ -105,7 +109,7 @@ of = lru_cache(maxsize=4096)(CoreSchema)
 
 
 def _has_hook(node: Node) -> bool:
-    if node.get("type") == "typed-dict-field":  # No layout tells of a TypedDict's factories.
+    if node.get("type") == "typed-dict-field":  # layouts.py sees only other classes' factories.
         return "default_factory" in node["schema"]
     return bool(node.get("post_init") or node.get("custom_init"))
 

@@ -18,7 +18,7 @@ _TO_ZEROS = bytes.maketrans(b"123456789.E", b"0000000000e")
 _MANY_DIGITS = b"0" * 16
 _LARGE_EXPONENT = re.compile(rb"0e[-+]?000+\s*(?:[,\]}]|$)")
 _FRACTION = re.compile(rb"-?[0-9]+[.eE]")
-_one_level = msgspec.json.Decoder(dict[str, Raw] | list[Raw]).decode
+_read_one_level = msgspec.json.Decoder(dict[str, Raw] | list[Raw]).decode
 
 
 def may_be_long(body: bytes) -> bool:
@@ -28,14 +28,16 @@ def may_be_long(body: bytes) -> bool:
 
 
 def quoted(raw: Raw, wants_decimal: Callable[[Path], bool], path: Path = ()) -> Raw:
-    """Take valid JSON. Every other value keeps its bytes."""
+    """Quote the numbers in valid JSON that a float would round. All else keeps its bytes."""
     text = bytes(raw)
     if _FRACTION.match(text):
-        return Raw(b'"%b"' % text) if _is_rounded(text.decode()) and wants_decimal(path) else raw
+        if _is_rounded(text.decode()) and wants_decimal(path):
+            return Raw(b'"%b"' % text)
+        return raw
     if not (text.startswith((b"{", b"[")) and may_be_long(text)):
         return raw
     try:
-        value = _one_level(raw)
+        value = _read_one_level(raw)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return raw  # A fault in a key, which the next reading reports.
     new: object
