@@ -9,7 +9,7 @@ from django.core import checks
 from django.db import connections
 
 from . import signals
-from .conf import Config, SettingsError, classes, get_config
+from .conf import Channel, Config, Problem, SettingsError, classes, get_config
 from .conf.environment import PRODUCTION, pinned
 from .conf.values import nearest, signature
 from .consumer import routes
@@ -41,13 +41,15 @@ def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
         problems = [problem for step in steps for problem in step(config)]
     except SettingsError as error:
         problems = error.problems
-    return [
-        (checks.Error if code[0] == "E" else checks.Warning)(text, id=f"reliable_pubsub.{code}")
-        for code, text in [*problems, *_tenants()]
-    ]
+    return [_as_message(code, text) for code, text in [*problems, *_tenants()]]
 
 
-def _redis(config: Config) -> Iterator[tuple[str, str]]:
+def _as_message(code: str, text: str) -> checks.CheckMessage:
+    kind = checks.Error if code.startswith("E") else checks.Warning
+    return kind(text, id=f"reliable_pubsub.{code}")
+
+
+def _redis(config: Config) -> Iterator[Problem]:
     if not config.channels:
         return
     location.pools(config)
@@ -64,7 +66,7 @@ def _redis(config: Config) -> Iterator[tuple[str, str]]:
         )
 
 
-def _database(config: Config) -> Iterator[tuple[str, str]]:
+def _database(config: Config) -> Iterator[Problem]:
     if config.database and config.database not in settings.DATABASES:
         advice = nearest(config.database, settings.DATABASES)
         yield "E007", f"RELIABLE_PUBSUB['DATABASE'] {config.database!r} is unknown. {advice}"
@@ -76,9 +78,8 @@ def _database(config: Config) -> Iterator[tuple[str, str]]:
                 f"DATABASES[{alias!r}] has AUTOCOMMIT off, so nothing would commit the work of "
                 "DB_LOG or OUTBOX. Point RELIABLE_PUBSUB['DATABASE'] at an alias that has it on.",
             )
-        if (vendor := connections[alias].vendor) not in VENDORS and not is_dummy(
-            connections[alias]
-        ):
+        vendor = connections[alias].vendor
+        if vendor not in VENDORS and not is_dummy(connections[alias]):
             yield (
                 "E011",
                 f"DATABASES[{alias!r}] is a {vendor!r} database, but OUTBOX and DB_LOG work only "
@@ -87,7 +88,7 @@ def _database(config: Config) -> Iterator[tuple[str, str]]:
             )
 
 
-def _senders(config: Config) -> Iterator[tuple[str, str]]:
+def _senders(config: Config) -> Iterator[Problem]:
     listed = {cls for channel in config.channels.values() for cls in channel.events}
     for sender in dict.fromkeys(each.sender for signal in SIGNALS for each in signal.connections):
         if isinstance(sender, type) and sender not in listed:
@@ -100,10 +101,11 @@ def _senders(config: Config) -> Iterator[tuple[str, str]]:
             )
 
 
-def _arguments(config: Config) -> Iterator[tuple[str, str]]:
+def _arguments(config: Config) -> Iterator[Problem]:
     for signal in SIGNALS:
         passed = dict.fromkeys(["signal", "sender", *signal.arguments])
-        for function in {id(each.function): each.function for each in signal.connections}.values():
+        functions = {id(each.function): each.function for each in signal.connections}
+        for function in functions.values():
             try:
                 signature(function).bind(**passed)
             except TypeError as error:
@@ -111,11 +113,13 @@ def _arguments(config: Config) -> Iterator[tuple[str, str]]:
                 yield "W002", f"{name} can't be called with {', '.join(passed)}: {error}."
 
 
-def _groups(config: Config) -> Iterator[tuple[str, str]]:
+def _groups(config: Config) -> Iterator[Problem]:
     service = config.group or "<GROUP>"
     for channel in config.channels.values():
         found = routes.of([channel], service)
-        yield from (("E010", problem) for each in found if (problem := each.problem()))
+        for route in found:
+            if problem := route.problem():
+                yield "E010", problem
         served = [each.group for each in found]
         if served and service in channel.groups and service not in served:
             yield (
@@ -125,11 +129,16 @@ def _groups(config: Config) -> Iterator[tuple[str, str]]:
             )
 
 
-def _rule_fields(config: Config) -> Iterator[tuple[str, str]]:
+def _classes_of(channel: Channel) -> tuple[type, ...]:
+    return (channel.schema,) if channel.schema else channel.events
+
+
+def _rule_fields(config: Config) -> Iterator[Problem]:
     for channel in config.channels.values():
-        for cls in [channel.schema] if channel.schema else channel.events:
+        for cls in _classes_of(channel):
             fields = [key for each in classes.fields(cls) for key in each.keys]
-            fields += [channel.type_field] if channel.events else []
+            if channel.events:
+                fields.append(channel.type_field)
             where = f"event {classes.label(cls)}" if channel.events else "SCHEMA"
             for name in dict.fromkeys(channel.rule_fields):
                 if name not in fields and classes.tag(cls, name) is None:
@@ -140,9 +149,10 @@ def _rule_fields(config: Config) -> Iterator[tuple[str, str]]:
                     )
 
 
-def _event_ids(config: Config) -> Iterator[tuple[str, str]]:
+def _event_ids(config: Config) -> Iterator[Problem]:
     for channel in config.channels.values():
-        if len(channel.events) < 2 or not isinstance(rule := channel.id_rule, tuple):
+        rule = channel.id_rule
+        if len(channel.events) < 2 or not isinstance(rule, tuple):
             continue
         if channel.type_field not in rule and not any(map(UNIQUE_FIELD.fullmatch, rule)):
             yield (
@@ -153,9 +163,9 @@ def _event_ids(config: Config) -> Iterator[tuple[str, str]]:
             )
 
 
-def _lost_values(config: Config) -> Iterator[tuple[str, str]]:
+def _lost_values(config: Config) -> Iterator[Problem]:
     for channel in config.channels.values():
-        for cls in [channel.schema] if channel.schema else channel.events:
+        for cls in _classes_of(channel):
             for loss in losses.in_class(cls):
                 start = f"On channel {channel.name!r},"
                 if loss.can_receive:  # A service that never publishes the class must still start.
@@ -164,11 +174,14 @@ def _lost_values(config: Config) -> Iterator[tuple[str, str]]:
                     yield "E012", f"{start} a {cls.__name__} would not arrive equal: {loss.text}"
 
 
-def _processed_keys(config: Config) -> Iterator[tuple[str, str]]:
+def _processed_keys(config: Config) -> Iterator[Problem]:
     owners: dict[str, str] = {}
-    for channel in [each for each in config.channels.values() if each.plain_pubsub]:
+    for channel in config.channels.values():
+        if not channel.plain_pubsub:
+            continue
         [key] = channel.keys(channel.processed_key, ["<id>"])
-        if (other := owners.setdefault(key, channel.name)) != channel.name:
+        other = owners.setdefault(key, channel.name)
+        if other != channel.name:
             yield (
                 "W004",
                 f"Channels {other!r} and {channel.name!r} have the same PROCESSED_KEY, so an id "
@@ -176,14 +189,13 @@ def _processed_keys(config: Config) -> Iterator[tuple[str, str]]:
             )
 
 
-def _tenants() -> Iterator[tuple[str, str]]:
+def _tenants() -> Iterator[Problem]:
     """With django-tenants, the app must be among the shared ones."""
     public = getattr(settings, "PUBLIC_SCHEMA_NAME", "public")
-    lists = {"TENANT_APPS": getattr(settings, "TENANT_APPS", ())} | {
-        f"TENANT_TYPES[{name!r}]['APPS']": options.get("APPS", ())
-        for name, options in getattr(settings, "TENANT_TYPES", {}).items()
-        if name != public
-    }
+    lists = {"TENANT_APPS": getattr(settings, "TENANT_APPS", ())}
+    for name, options in getattr(settings, "TENANT_TYPES", {}).items():
+        if name != public:
+            lists[f"TENANT_TYPES[{name!r}]['APPS']"] = options.get("APPS", ())
     for where, apps in lists.items():
         if any(app.partition(".")[0] == "reliable_pubsub" for app in apps):
             yield (

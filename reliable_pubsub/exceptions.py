@@ -75,7 +75,8 @@ def seconds_in(duration: object) -> float | None:
 
 
 def _seconds(kind: str, after: object) -> float:
-    if (seconds := seconds_in(after)) is None or not 0 <= seconds <= LONGEST_DURATION:
+    seconds = seconds_in(after)
+    if seconds is None or not 0 <= seconds <= LONGEST_DURATION:
         raise ValueError(f"{kind}(after=...) takes 0 s to ten years, not {after!r}.")
     return seconds
 
@@ -85,7 +86,7 @@ class OperationError(Exception):
 
 
 class BrokerError(Exception):
-    """Redis did not do what we asked. If `uncertain`, it may have all the same."""
+    """A command to Redis failed. If `uncertain`, it may have taken effect nevertheless."""
 
     uncertain = False
 

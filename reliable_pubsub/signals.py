@@ -37,13 +37,19 @@ class Connection(NamedTuple):
     function: Function
     sender: str | type | None
     uid: Hashable
-    group: str = ""  # Its own, without the service's.
+    group: str = ""  # The receiver's own group, if it has one, without the service's name.
     batching: Batching | None = None
 
     @property
     def key(self) -> object:
         """What Django takes for the same connection. Bound methods are equal, but not identical."""
         return self.uid or self.function, self.sender
+
+
+class _Call(NamedTuple):
+    connection: Connection
+    function: Function  # The connection's, or a wrapper around it.
+    is_async: bool
 
 
 class Receiver(msgspec.Struct, frozen=True):
@@ -57,7 +63,7 @@ class Receiver(msgspec.Struct, frozen=True):
 class ChannelSignal(private.ListedSignal):
     """A signal that matches channel names by equality, and keeps its receivers alive."""
 
-    changes: ClassVar[int] = 0  # Of any such signal, so that look-ups can be kept until the next.
+    changes: ClassVar[int] = 0  # Counts all connects and disconnects, for caches of receivers.
 
     def __init__(self, *arguments: str) -> None:
         super().__init__()
@@ -87,7 +93,8 @@ class ChannelSignal(private.ListedSignal):
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"{name_of(function)} is a generator, so calling it would run nothing.")
         if not any((each.key, each.group) == (new.key, new.group) for each in self.connections):
-            super().connect(function, self.same_sender(new.sender), False, new.uid)
+            sender = self.same_sender(new.sender)
+            super().connect(function, sender, weak=False, dispatch_uid=new.uid)
             self.connections = [*self.connections, new]
             ChannelSignal.changes += 1
 
@@ -110,34 +117,38 @@ class ChannelSignal(private.ListedSignal):
     ) -> list[Receiver]:
         """Return the sync ones first. A function that takes several events has one for each."""
         chosen = [each for each in self.connected_to(channel, events) if each.group == group]
-        called = sorted([(c, *self._as_django_calls(c)) for c in chosen], key=lambda each: each[2])
+        calls = sorted(map(self._call_for, chosen), key=lambda call: call.is_async)
+        names = _names([call.connection for call in calls])
         receivers = []
-        for name, (each, function, is_async) in zip(
-            _names([c[0] for c in called]), called, strict=True
-        ):
-            sender = each.sender if isinstance(each.sender, type) else channel
-            receivers.append(Receiver(name, function, is_async, sender, each.batching))
+        for name, (connection, function, is_async) in zip(names, calls, strict=True):
+            sender = connection.sender if isinstance(connection.sender, type) else channel
+            receivers.append(Receiver(name, function, is_async, sender, connection.batching))
         return receivers
 
-    def _as_django_calls(self, connection: Connection) -> tuple[Function, bool]:
-        """Return the function and whether it is async. Sentry has Django hand out wrappers."""
+    def _call_for(self, connection: Connection) -> _Call:
+        """Ask Django what it would call, since Sentry has it hand out wrappers."""
 
         def is_connected(function: Function) -> bool:
             return any(function == each.function for each in self.connections)
 
-        for is_async, functions in enumerate(self.sync_and_async(connection.sender)):
+        sync_functions, async_functions = self.sync_and_async(connection.sender)
+        for functions, is_async in ((sync_functions, False), (async_functions, True)):
             for each in functions:
                 if inspect.unwrap(each, stop=is_connected) == connection.function:
-                    return each, bool(is_async)
-        return connection.function, inspect.iscoroutinefunction(connection.function)
+                    return _Call(connection, each, is_async)
+        is_async = inspect.iscoroutinefunction(connection.function)
+        return _Call(connection, connection.function, is_async)
 
     def notify(self, channel: str, **details: Any) -> None:
         """Call observers and log their errors. send_robust() fails to log a partial's error."""
-        for each in self.receivers_of(channel) if self.connections else ():
+        if not self.connections:
+            return
+        for each in self.receivers_of(channel):
             call = async_to_sync(each.function) if each.is_async else each.function
-            if (error := forks.attempt(call, signal=self, sender=channel, **details)) is not None:
-                if isinstance(error, KeyboardInterrupt):
-                    raise error
+            error = forks.attempt(call, signal=self, sender=channel, **details)
+            if isinstance(error, KeyboardInterrupt):
+                raise error
+            if error is not None:
                 text = "The observer %s failed."
                 logger.error(text, each.name, exc_info=error, extra=about(channel))
 
@@ -190,19 +201,34 @@ def _checked(option: str, read: values.Reader, value: object) -> Any:
 
 
 def _names(connections: list[Connection]) -> list[str]:
-    """Add #1/2 and #2/2 to equal names. The total keeps one from taking a removed one's name."""
-    # One function is one receiver, however many event classes it is connected to.
-    owners = [(c.function, c.uid, isinstance(c.sender, type) or c.sender) for c in connections]
-    firsts = [owners.index(each) for each in owners]
+    """
+    Return the name of each connection's receiver.
+
+    Receivers with equal names get #1/2 and #2/2. The total is there so that, when one of them is
+    removed, another doesn't take over its name.
+    """
+    identities = [_identity(each) for each in connections]
+    # A receiver is known by the index of its first connection. Functions may not be hashable.
+    firsts = [identities.index(each) for each in identities]
+    plain_names = {index: _plain_name(connections[index]) for index in firsts}
+    totals = Counter(plain_names.values())
+    seen = Counter[str]()
     names = {}
-    for index in firsts:
-        function, uid, _ = owners[index]
-        names[index] = name_of(function) + (f"[{uid}]" if isinstance(uid, str) else "")
-    totals, seen = Counter(names.values()), Counter[str]()
-    for index, name in names.items():
+    for index, name in plain_names.items():
         seen[name] += 1
-        names[index] += f"#{seen[name]}/{totals[name]}" if totals[name] > 1 else ""
+        names[index] = f"{name}#{seen[name]}/{totals[name]}" if totals[name] > 1 else name
     return [names[index] for index in firsts]
+
+
+def _identity(connection: Connection) -> tuple[object, ...]:
+    """One function is one receiver, however many event classes it is connected to."""
+    sender = type if isinstance(connection.sender, type) else connection.sender
+    return connection.function, connection.uid, sender
+
+
+def _plain_name(connection: Connection) -> str:
+    name = name_of(connection.function)
+    return f"{name}[{connection.uid}]" if isinstance(connection.uid, str) else name
 
 
 def name_of(function: Any) -> str:

@@ -10,15 +10,15 @@ from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 
 from ..operations import groups
-from ..operations.failed import Batches
+from ..operations.failures.base import Batches
 from ..operations.wording import age, counted, pause_end
 from ..telemetry.log import brief, printable
 from . import pages
 from .group_view import GroupView, number
-from .once import Outcome, act_once
+from .once import Notice, act_once
 
 IDS_NAMED = 20
-NOTHING = messages.WARNING, "Nothing changed: no message was chosen, or it has moved on."
+NOTHING = Notice(messages.WARNING, "Nothing changed: no message was chosen, or it has moved on.")
 PAUSES = {
     "900": "for 15 minutes",
     "3600": "for 1 hour",
@@ -48,16 +48,16 @@ class Action(GroupView):
 
     def get(self, request: HttpRequest) -> HttpResponse:
         """The login page leads here, without the form."""
-        return self.answer((messages.WARNING, "Nothing changed. Please choose again."))
+        return self.answer(Notice(messages.WARNING, "Nothing changed. Please choose again."))
 
-    def answer(self, outcome: Outcome) -> HttpResponse:
-        messages.add_message(self.request, *outcome)
+    def answer(self, notice: Notice) -> HttpResponse:
+        messages.add_message(self.request, notice.level, notice.text)
         return HttpResponseRedirect(self.back())
 
-    def once(self, act: Callable[[], Outcome]) -> HttpResponse:
+    def once(self, act: Callable[[], Notice]) -> HttpResponse:
         return self.answer(act_once(self.request, self.channel, act))
 
-    def record(self, text: str, flag: int = CHANGE, details: str = "") -> Outcome:
+    def record(self, text: str, flag: int = CHANGE, details: str = "") -> Notice:
         LogEntry.objects.create(
             user=cast(Any, self.request.user),
             object_repr=brief(text, 190),
@@ -65,7 +65,7 @@ class Action(GroupView):
             change_message=f"{text}{details}.",
             **self.history_key(),
         )
-        return messages.SUCCESS, f"{text}."
+        return Notice(messages.SUCCESS, f"{text}.")
 
 
 class ActOnFailed(Action):
@@ -79,8 +79,9 @@ class ActOnFailed(Action):
         if not verb or verb.state != self.state:
             raise BadRequest("These messages have no such action.")
         names = request.POST.getlist("message")
-        for part in (part for name in names for part in name.split("-")):
-            number(part)
+        for name in names:
+            for part in name.split("-"):
+                number(part)  # Raises BadRequest for anything else.
         is_all = action.endswith("-all")
         failed = self.failed
         batches = failed.matching(self.search, self.cause) if is_all else failed.named(names)
@@ -92,9 +93,12 @@ class ActOnFailed(Action):
         return self.once(lambda: self._run(verb, batches))
 
     def _ask(self, verb: Verb, batches: Batches) -> HttpResponse:
-        count, until, ids = 0, 0, list[str]()
+        count = 0
+        until = 0  # The time of the latest failure that the question covers.
+        ids: list[str] = []
         for message in chain.from_iterable(batches):
-            count, until = count + 1, max(until, message.record.failed_at)
+            count += 1
+            until = max(until, message.record.failed_at)
             if count <= IDS_NAMED:
                 ids.append(printable(message.id))
         if not count:
@@ -111,8 +115,11 @@ class ActOnFailed(Action):
             act_url=self.act_link(self.state),
         )
 
-    def _run(self, verb: Verb, batches: Batches) -> Outcome:
-        act, count, ids, outcome = getattr(self.failed, verb.method), 0, list[str](), NOTHING
+    def _run(self, verb: Verb, batches: Batches) -> Notice:
+        act = getattr(self.failed, verb.method)
+        count = 0
+        ids: list[str] = []
+        notice = NOTHING
         try:
             for batch in batches:
                 if done := act(batch):
@@ -123,10 +130,11 @@ class ActOnFailed(Action):
                 more = f" and {count - len(ids):,} more" if count > len(ids) else ""
                 flag = DELETION if verb.method == "discard" else CHANGE
                 text = f"{verb.done} {self._name(count)}"
-                outcome = self.record(text, flag, f": {', '.join(ids)}{more}")
+                notice = self.record(text, flag, f": {', '.join(ids)}{more}")
         if count and self.group.pause and verb.method != "discard":
-            return messages.WARNING, f"{outcome[1]} Nothing runs until the group's pause ends."
-        return outcome
+            text = f"{notice.text} Nothing runs until the group's pause ends."
+            return Notice(messages.WARNING, text)
+        return notice
 
     def _name(self, count: int) -> str:
         return f"{counted(count, self.failed.noun)} of {self.subject}"
@@ -136,7 +144,7 @@ class PausePage(GroupView):
     def get(self, request: HttpRequest) -> HttpResponse:
         state = "It is not paused."
         if pause := self.group.pause:
-            left = pause.ends and (pause.ends - self.figures.now) / 1000
+            left = (pause.ends - self.figures.now) / 1000 if pause.ends else None
             end = pause_end(left)
             state = f"{pause.by} paused it {age(self.figures.since(pause.since))} ago, {end}."
         return self.render(
@@ -155,26 +163,27 @@ class PauseOrResume(Action):
         return self.link("pause")
 
     def post(self, request: HttpRequest) -> HttpResponse:
-        action, length = request.POST.get("action"), request.POST.get("for", "")
+        action = request.POST.get("action")
+        length = request.POST.get("for", "")
         if action not in ("pause", "resume") or length not in PAUSES:
             raise BadRequest("The action must be resume, or pause for one of the times offered.")
         seen = request.POST.get("seen", "")
 
-        def act() -> Outcome:
+        def act() -> Notice:
             try:
                 return self._pause(length, seen) if action == "pause" else self._resume(seen)
             except groups.PauseChanged:
                 text = "Nothing changed: the group has a pause that your page didn't show."
-                return messages.WARNING, text
+                return Notice(messages.WARNING, text)
 
         return self.once(act)
 
-    def _pause(self, length: str, seen: str) -> Outcome:
+    def _pause(self, length: str, seen: str) -> Notice:
         by = self.request.user.get_username()
         groups.pause(self.channel, self.group.name, float(length) if length else None, by, seen)
         return self.record(f"Paused {self.subject} {PAUSES[length]}")
 
-    def _resume(self, seen: str) -> Outcome:
+    def _resume(self, seen: str) -> Notice:
         if groups.resume(self.channel, self.group.name, seen):
             return self.record(f"Resumed {self.subject}")
-        return messages.WARNING, "Nothing changed: the group was not paused."
+        return Notice(messages.WARNING, "Nothing changed: the group was not paused.")

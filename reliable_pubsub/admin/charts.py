@@ -1,5 +1,6 @@
 """Draws the last hour as SVG paths, in a box that the page stretches: 60 wide and 100 high."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -29,17 +30,16 @@ def draw(minutes: Sequence[Minute]) -> list[Chart]:
 
 def _chart(title: str, minutes: Sequence[Minute], *names: str) -> Chart:
     values = {name: [max(getattr(each, name), 0) for each in minutes] for name in names}
-    top = _round_up(max(max(each, default=0) for each in values.values()))
-    return Chart(
-        title,
-        top,
-        [Series(n, max(each, default=0), _steps(each, top)) for n, each in values.items()],
-    )
+    peaks = {name: max(values[name], default=0) for name in names}
+    top = _round_up(max(peaks.values()))
+    series = [Series(name, peaks[name], _steps(values[name], top)) for name in names]
+    return Chart(title, top, series)
 
 
 def _round_up(peak: int) -> int:
+    """Round up to one significant digit: 372 becomes 400."""
     unit: int = 10 ** (len(str(peak)) - 1)
-    return max(-(-peak // unit) * unit, 1)
+    return max(math.ceil(peak / unit) * unit, 1)
 
 
 def _steps(values: Sequence[int], top: int) -> str:

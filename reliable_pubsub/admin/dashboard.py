@@ -10,9 +10,9 @@ from django.urls import URLPattern, path
 from django.utils import timezone
 
 from ..broker import inspection
-from ..conf import get_config
+from ..conf import Channel, get_config
 from ..operations import health
-from ..operations.dead_letters import DeadLetters
+from ..operations.failures.dead_letters import DeadLetters
 from ..operations.finding import Finding, find
 from ..operations.status import Hours, Status
 from ..operations.wording import age, when
@@ -62,7 +62,8 @@ class DashboardAdmin(PageAdmin):
             route("scheduled/one/", scheduled.ScheduledDetail, "scheduled_message", "scheduled"),
         ]
         for state in ("waiting", "running", *FAILED):
-            name, detail = pages.list_name(state), pages.detail_name(state)
+            name = pages.list_name(state)
+            detail = pages.detail_name(state)
             listing = listings.FailedListing if state in FAILED else listings.UnfinishedListing
             urls.append(route(f"{state}/", listing, name, state))
             urls.append(route(f"{state}/<int:position>/", message.Detail, detail, state))
@@ -86,26 +87,34 @@ class DashboardAdmin(PageAdmin):
 
     def _row(self, request: HttpRequest, row: Status, hours: Hours) -> Context:
         where = {"channel": row.channel, "group": row.group}
-        states = TITLES if row.group else ["waiting", "scheduled"] * row.configured
+        if row.group:
+            states = list(TITLES)
+        elif row.configured:
+            states = ["waiting", "scheduled"]
+        else:
+            states = []
         urls = {state: self.link(pages.list_name(state), **where) for state in states}
         if row.group and (row.paused or request.user.has_perm(pages.PAUSE)):
             urls["pause"] = self.link("pause", **where)
         if row.outbox and request.user.has_perm("reliable_pubsub.view_outboxmessage"):
             urls["outbox"] = self.link("outboxmessage_changelist", channel=row.channel)
-        worst = next(iter(row.troubles), None)
+        level = None
+        if row.troubles:  # The worst comes first.
+            level = "warned" if row.troubles[0].is_warning else "troubled"
         return {
             "status": row,
             "oldest": age(row.oldest_age),
-            "level": worst and ("warned" if worst.is_warning else "troubled"),
+            "level": level,
             "charts": charts.draw(hours.get((row.channel, row.group), [])),
             "urls": urls,
         }
 
     def find(self, request: HttpRequest) -> HttpResponse:
-        id, name = request.GET.get("id", ""), request.GET.get("channel", "")
+        id = request.GET.get("id", "")
+        name = request.GET.get("channel", "")
 
         def look_for(id: str) -> list[Finding]:
-            channels = get_config().select(*filter(None, [name]))
+            channels = get_config().select(name) if name else get_config().select()
             return [each for channel in channels for each in find(channel, id)] if id else []
 
         def read() -> Context:
@@ -124,7 +133,8 @@ class DashboardAdmin(PageAdmin):
 
     def _finding(self, found: Finding) -> Context:
         where = {"channel": found.channel, "group": found.group}
-        name, url = pages.detail_name(found.state), ""
+        name = pages.detail_name(found.state)
+        url = ""
         if found.state == "scheduled":
             url = self.link(name, id=found.id, scope=found.scope, **where)
         elif found.state in TITLES:
@@ -133,7 +143,9 @@ class DashboardAdmin(PageAdmin):
             "state": found.state,
             "url": url,
             "reason": printable(found.reason),
-            "fields": {k: printable(v, lines=True) for k, v in found.details().items()},
+            "fields": {
+                label: printable(text, lines=True) for label, text in found.details().items()
+            },
         }
 
 
@@ -145,15 +157,22 @@ class DeadLetterAdmin(PageAdmin):
         return self.page(request, "dead_groups", self._groups, title="Dead letters")
 
     def _groups(self) -> Context:
-        channels, found = get_config().select(), []
+        channels = get_config().select()
+        found = []
         for channel, state in zip(channels, inspection.states(channels), strict=True):
-            for group in (each for each in state.groups if each.dead):
-                where = {"channel": channel.name, "group": group.name}
-                causes = DeadLetters(channel, group.name).causes(group.dead)
-                rows = [
-                    pages.cause_row(each, self.link("dead_letters", cause=each.name, **where))
-                    for each in causes[:CAUSES_SHOWN]
-                ]
-                url, more = self.link("dead_letters", **where), len(causes) - len(rows)
-                found.append(where | {"dead": group.dead, "url": url, "causes": rows, "more": more})
+            found += [self._group(channel, group) for group in state.groups if group.dead]
         return {"groups": found}
+
+    def _group(self, channel: Channel, group: inspection.GroupState) -> Context:
+        where = {"channel": channel.name, "group": group.name}
+        causes = DeadLetters(channel, group.name).causes(group.dead)
+        rows = [
+            pages.cause_row(each, self.link("dead_letters", cause=each.name, **where))
+            for each in causes[:CAUSES_SHOWN]
+        ]
+        return where | {
+            "dead": group.dead,
+            "url": self.link("dead_letters", **where),
+            "causes": rows,
+            "more": len(causes) - len(rows),
+        }

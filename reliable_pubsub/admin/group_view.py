@@ -15,9 +15,9 @@ from ..broker.inspection import GroupState
 from ..conf import get_config
 from ..models import Dashboard
 from ..operations import groups
-from ..operations.dead_letters import DeadLetters
-from ..operations.failed import FailedMessages
-from ..operations.retries import Retries
+from ..operations.failures.base import FailedMessages
+from ..operations.failures.dead_letters import DeadLetters
+from ..operations.failures.retries import Retries
 from ..operations.wording import when
 from . import pages
 
@@ -41,12 +41,15 @@ class GroupView(View):
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         if not request.user.has_perms(self.permissions):
             raise PermissionDenied
-        self.search, self.cause = request.GET.get("q", "").strip(), request.GET.get("cause", "")
+        self.search = request.GET.get("q", "").strip()
+        self.cause = request.GET.get("cause", "")
         try:
             self.channel = get_config().channel(request.GET.get("channel", ""))
             [self.figures] = inspection.states([self.channel])
             self.group = self._find_group(request.GET.get("group"))
-            self.subject = f"{self.group.name} on " * bool(self.group.name) + self.channel.name
+            self.subject = self.channel.name
+            if self.group.name:
+                self.subject = f"{self.group.name} on {self.channel.name}"
             return super().dispatch(request, *args, **kwargs)
         except pages.EXPECTED as error:
             title = TITLES.get(self.state, "Dashboard")
@@ -73,7 +76,8 @@ class GroupView(View):
 
     def render(self, template: str, under_list: bool = False, **context: Any) -> HttpResponse:
         crumbs = [("Dashboard", pages.link(self.site, "dashboard_changelist"))]
-        crumbs += [(TITLES[self.state], self.link())] if under_list else []
+        if under_list:
+            crumbs.append((TITLES[self.state], self.link()))
         return pages.render(self.site, self.request, template, view=self, crumbs=crumbs, **context)
 
     def history_key(self) -> dict[str, Any]:

@@ -8,10 +8,10 @@ from django.http import HttpRequest, HttpResponse
 
 from ..broker import whereabouts
 from ..content.records import Delivery
-from ..operations.causes import Cause
-from ..operations.dead_letters import died_at
+from ..operations.failures.causes import Cause
+from ..operations.failures.dead_letters import died_at
+from ..operations.failures.retries import next_attempt
 from ..operations.finding import explain
-from ..operations.retries import next_attempt
 from ..operations.wording import when
 from ..telemetry.log import printable
 from . import pages
@@ -40,7 +40,8 @@ class FailedListing(Listing):
     """Dead letters, or retrying messages."""
 
     def get(self, request: HttpRequest) -> HttpResponse:
-        total, asked = getattr(self.group, self.state), max(number(request.GET.get("p", "1")), 1)
+        total = getattr(self.group, self.state)
+        asked = max(number(request.GET.get("p", "1")), 1)
         is_filtered = bool(self.search or self.cause)
         count, found = self._matches(asked) if is_filtered else (total, None)
         # An action may have emptied the last page.
@@ -64,11 +65,14 @@ class FailedListing(Listing):
         )
 
     def _matches(self, page: int) -> tuple[int, list[Delivery]]:
-        """Count them all, and keep the page or else the last."""
-        count, kept = 0, list[Delivery]()
+        """Return how many match, and those on this page or, if it is past the end, the last."""
+        count = 0
+        kept: list[Delivery] = []
         for message in chain.from_iterable(self.failed.matching(self.search, self.cause)):
             if count < page * PAGE_SIZE:
-                kept = [*kept, message] if count % PAGE_SIZE else [message]
+                if count % PAGE_SIZE == 0:
+                    kept = []  # Another page starts.
+                kept.append(message)
             count += 1
         return count, kept
 
@@ -93,10 +97,15 @@ class UnfinishedListing(Listing):
     """Waiting or running messages. They move fast, so a page starts at a position."""
 
     def get(self, request: HttpRequest) -> HttpResponse:
-        group, after = self.group, number(request.GET.get("after", "0"))
+        group = self.group
+        after = number(request.GET.get("after", "0"))
         found, last = whereabouts.page(self.channel, group.name, self.state, after, PAGE_SIZE)
         findings = [explain(each, self.figures, group if group.name else None) for each in found]
-        links = {"First": after and self.link(after=None), "Next": last and self.link(after=last)}
+        links = {}
+        if after:
+            links["First"] = self.link(after=None)
+        if last:
+            links["Next"] = self.link(after=last)
         return self.show(
             "unfinished",
             rows=[
@@ -105,7 +114,7 @@ class UnfinishedListing(Listing):
             ],
             total=group.backlog if self.state == "waiting" else group.in_flight,
             order="oldest first",
-            page_links={label: url for label, url in links.items() if url},
+            page_links=links,
             time_label="Admitted",
             text_label="Why",
         )

@@ -40,19 +40,27 @@ class Detail(MessageView):
     """`at` is the time of its admission, since a position may come again after a loss of data."""
 
     def get(self, request: HttpRequest, position: int) -> HttpResponse:
-        group, at = self.group, number(request.GET.get("at", "0"))
+        group = self.group
+        at = number(request.GET.get("at", "0"))
         found = whereabouts.locate(self.channel, group.name, [number(str(position))], whole=True)
         found = [each for each in found if at in (0, each.message.admitted_at)]
         if not found or found[0].place.state == "finished":
             return self.gone()
-        message, state = found[0].message, found[0].place.state
+        message = found[0].message
+        state = found[0].place.state
         finding = explain(found[0], self.figures, group if group.name else None)
-        fields = {"Group": self.subject, "State": f"{state.capitalize()}. {finding.reason}"}
-        fields |= {"Published": when(message.published_at)} | finding.details()
-        fields |= {"Succeeded in": ", ".join(message.report.succeeded)}
+        fields = {
+            "Group": self.subject,
+            "State": f"{state.capitalize()}. {finding.reason}",
+            "Published": when(message.published_at),
+            **finding.details(),
+            "Succeeded in": ", ".join(message.report.succeeded),
+        }
         return self.show(
             f"{'Dead letter' if state == 'dead' else 'Message'} {message.id}",
-            *(fields, message.headers, message.body),
+            fields,
+            message.headers,
+            message.body,
             state=state,
             name=FAILED[state].name_of(message) if state in FAILED else "",
             act_url=self.act_link(state),

@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from django.contrib import messages
 from django.http import HttpRequest
@@ -15,27 +16,44 @@ from ..exceptions import BrokerError
 
 PATIENCE = 10.0  # Seconds for which the second request waits for the first.
 
-Outcome = tuple[int, str]  # A level of django.contrib.messages, and a sentence.
+# Redis holds for each form the claim of the request that is acting on it, and then the notice.
+CLAIM_PREFIX = "-"
 
 
-def act_once(request: HttpRequest, channel: Channel, act: Callable[[], Outcome]) -> Outcome:
+class Notice(NamedTuple):
+    """What the user is told of an action."""
+
+    level: int  # One of django.contrib.messages.
+    text: str
+
+
+def act_once(request: HttpRequest, channel: Channel, act: Callable[[], Notice]) -> Notice:
     """The browser drops the first reply, so the second has to tell what happened."""
     if not request.POST.get("form"):
         return act()
-    sent = (request.user.pk, request.get_full_path(), sorted(request.POST.lists()))
-    form, claimant = hashlib.sha256(repr(sent).encode()).hexdigest()[:32], f"-{new_id()}"
+    form = _fingerprint(request)
+    our_claim = CLAIM_PREFIX + new_id()
     deadline = time.monotonic() + PATIENCE
-    while (kept := forms.claim(channel, form, claimant)) != claimant:
-        if not kept.startswith("-"):
+    while True:
+        kept = forms.claim(channel, form, our_claim)
+        if kept == our_claim:
+            break
+        if not kept.startswith(CLAIM_PREFIX):
             level, _, text = kept.partition(" ")
-            return int(level), text
+            return Notice(int(level), text)
         if time.monotonic() > deadline:
-            return messages.INFO, "That is under way. It will be among the recent actions."
+            return Notice(messages.INFO, "That is under way. It will be among the recent actions.")
         time.sleep(0.05)
-    outcome = messages.ERROR, "That failed. The recent actions show how far it got."
+
+    notice = Notice(messages.ERROR, "That failed. The recent actions show how far it got.")
     try:
-        outcome = act()
+        notice = act()
     finally:
         with suppress(BrokerError):
-            forms.record(channel, form, f"{outcome[0]} {outcome[1]}")
-    return outcome
+            forms.record(channel, form, f"{notice.level} {notice.text}")
+    return notice
+
+
+def _fingerprint(request: HttpRequest) -> str:
+    sent = (request.user.pk, request.get_full_path(), sorted(request.POST.lists()))
+    return hashlib.sha256(repr(sent).encode()).hexdigest()[:32]

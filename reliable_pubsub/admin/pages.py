@@ -13,7 +13,7 @@ from django.urls import reverse
 from ..content.identity import new_id
 from ..exceptions import BrokerError, OperationError
 from ..models import Dashboard
-from ..operations.causes import Cause
+from ..operations.failures.causes import Cause
 from ..operations.wording import redis_failure
 from ..telemetry.log import printable
 
@@ -29,8 +29,8 @@ def render(site: AdminSite, request: HttpRequest, name: str, /, **context: Any) 
     frame: dict[str, Any] = {
         "opts": Dashboard._meta,
         "breadcrumbs_are_a_list": django.VERSION >= (6, 1),
+        "form_id": new_id(),  # See once.py.
     }
-    frame["form_id"] = new_id()  # See once.py.
     return TemplateResponse(
         request, f"reliable_pubsub/{name}.html", site.each_context(request) | frame | context
     )
@@ -52,8 +52,12 @@ def detail_name(state: str) -> str:
 
 
 def cause_row(cause: Cause, url: str) -> dict[str, Any]:
-    texts = {"error": printable(cause.error), "receiver": printable(cause.receiver)}
-    return texts | {"count": cause.messages, "url": url}
+    return {
+        "error": printable(cause.error),
+        "receiver": printable(cause.receiver),
+        "count": cause.messages,
+        "url": url,
+    }
 
 
 def explain(error: Exception) -> str:

@@ -11,7 +11,7 @@ from django.dispatch import receiver
 from . import conflicts, environment, scope, values
 from .options import PER_CHANNEL, TEST, TOP_LEVEL, Channel, Config, Options
 
-__all__ = ["Channel", "Config", "SettingsError", "get_config"]
+__all__ = ["Channel", "Config", "Problem", "SettingsError", "get_config"]
 
 Problem = tuple[str, str]  # A system check's number, and its text.
 

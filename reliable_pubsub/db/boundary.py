@@ -10,6 +10,7 @@ from . import health
 
 IN_GOOD_TRANSACTION = 2  # libpq's PQTRANS_INTRANS.
 IN_FAILED_TRANSACTION = 3  # PQTRANS_INERROR.
+MYSQL_IN_TRANSACTION = 1  # The bit SERVER_STATUS_IN_TRANS.
 
 
 class Boundary:
@@ -34,7 +35,9 @@ class Boundary:
 
     def is_untouched(self) -> bool:
         """Tell whether another message could use the connections as they are."""
-        return all(each.tenant is tenant for each, tenant, _ in self._tenants) and not any(
+        if any(each.tenant is not tenant for each, tenant, _ in self._tenants):
+            return False
+        return not any(
             each.connection is not None and _is_changed(each, depth) for each, depth in self._depths
         )
 
@@ -43,7 +46,8 @@ class Boundary:
         left_on = None
         for connection, depth in self._depths:
             if connection.connection is not None and forks.pid == self._pid:
-                depth += connection.alias == logged
+                if connection.alias == logged:
+                    depth += 1
                 if _is_changed(connection, depth) and _roll_back(connection, depth):
                     left_on = connection.alias
         if left_on:
@@ -76,7 +80,7 @@ def _is_open(connection: Any) -> bool:
         return bool(driver.in_transaction)
     # PyMySQL knows only of a BEGIN, and mysqlclient of nothing.
     switched = connection.autocommit != connection.settings_dict["AUTOCOMMIT"]
-    return bool(switched or getattr(driver, "server_status", 0) & 1)
+    return bool(switched or getattr(driver, "server_status", 0) & MYSQL_IN_TRANSACTION)
 
 
 def has_failed_transaction(connection: Any) -> bool:

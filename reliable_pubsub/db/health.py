@@ -22,13 +22,13 @@ class Health(enum.IntEnum):
     DOWN = enum.auto()
 
 
-class _Thread(threading.local):
-    due = 0.0
+class _ThreadState(threading.local):
+    refresh_at = 0.0
     seen: frozenset[str] = frozenset()  # The aliases that have been connected before.
     replaced = False  # Django itself has replaced a broken connection.
 
 
-_thread = _Thread()
+_thread = _ThreadState()
 
 
 def refresh() -> None:
@@ -38,10 +38,11 @@ def refresh() -> None:
     Each is checked when it is next used, so a restarted database costs a reconnect only.
     """
     now = monotonic()
-    if now < _thread.due:
+    if now < _thread.refresh_at:
         return
-    _thread.due = now + REFRESH_INTERVAL
-    heal()  # Or an error that a receiver has swallowed would excuse the next failure.
+    _thread.refresh_at = now + REFRESH_INTERVAL
+    # Forget errors that receivers have caught, or the next failure would be blamed on the database.
+    heal()
     for connection in connections.all(initialized_only=True):
         connection.queries_log.clear()
         if connection.connection is None or connection.in_atomic_block:
@@ -55,7 +56,8 @@ def refresh() -> None:
 
 def heal() -> Health:
     """After an error, replace the connections that broke, and tell how that went."""
-    replaced, health = _thread.replaced, Health.FINE
+    replaced = _thread.replaced
+    health = Health.FINE
     for connection in connections.all(initialized_only=True):
         if connection.in_atomic_block:
             continue
@@ -74,7 +76,7 @@ def _reconnect(connection: Any) -> Health:
             connection.pool.check()  # What broke this one has probably broken the idle ones.
         connection.ensure_connection()
     except Error:
-        connection.errors_occurred = False  # Or the next failure would be excused as well.
+        connection.errors_occurred = False  # Or the next failure would be blamed on this one.
         return Health.DOWN
     return Health.RECONNECTED
 

@@ -20,8 +20,9 @@ _default_levels: dict[str, str] = {}
 def is_conflict(error: BaseException | None) -> bool:
     """Tell whether this is, or was raised from, a serialization failure or a deadlock."""
     seen = set()
-    # Django may give a TransactionManagementError the cause of an earlier transaction's.
-    while not (error is None or id(error) in seen or isinstance(error, TransactionManagementError)):
+    while error is not None and id(error) not in seen:
+        if isinstance(error, TransactionManagementError):
+            return False  # Django may give it the error of an earlier transaction as its cause.
         if isinstance(error, BaseExceptionGroup):
             return all(map(is_conflict, error.exceptions))
         if _is_drivers_conflict(error):

@@ -35,10 +35,13 @@ def of(channel: Channel, delivery: Delivery) -> Any:
 
 
 def fits(payload: Any, connection: Any) -> bool:
-    if (limit := statement_limit(connection)) is None:
+    """Tell whether a statement with this payload is short enough for the database."""
+    limit = statement_limit(connection)
+    if limit is None:
         return True
     text = json.dumps(payload)
-    return len(text) + sum(map(text.count, "\\'\"")) + OTHER_COLUMNS < limit
+    escapes = sum(text.count(char) for char in "\\'\"")
+    return len(text) + escapes + OTHER_COLUMNS < limit
 
 
 def _deeper_than(data: Any, limit: int) -> bool:

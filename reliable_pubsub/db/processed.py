@@ -1,27 +1,23 @@
 """The log of processed messages, whose unique row makes a transaction's effects happen once."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from datetime import datetime
 from functools import partial
-from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
-import msgspec
-from django.db import DataError, Error, IntegrityError, connections, transaction
+from django.db import Error, connections, transaction
 from django.db.transaction import TransactionManagementError
-from django.utils import timezone
 
 from ..conf import Channel
 from ..content.records import Delivery
 from ..message import Message
 from ..runtime import forks, private
 from ..telemetry.log import about, logger
-from . import isolation, payload, sqlite
+from . import isolation, log_rows, sqlite
 from .boundary import IN_GOOD_TRANSACTION
-from .tables import MOST_PARAMETERS, log_table, statement_limit, storable
+from .tables import MOST_PARAMETERS, log_table
 
 BATCH = MOST_PARAMETERS
 TRIES = 5
@@ -35,7 +31,8 @@ _open: ContextVar[list[bool] | None] = ContextVar("open", default=None)
 
 @contextmanager
 def receiving() -> Iterator[None]:
-    token = _open.set(flag := [True])
+    flag = [True]
+    token = _open.set(flag)
     try:
         yield
     finally:
@@ -52,35 +49,6 @@ class LogUnavailable(Exception):
     """The row could not be written, through no fault of the message."""
 
 
-class _Row(msgspec.Struct):
-    """A ProcessedMessage's columns."""
-
-    channel: str
-    group: str
-    message_id: str
-    published_at: Any
-    processed_at: Any
-    attempt: int
-    payload: Any
-    digest: str
-    admitted_at: int
-    scope: str | None
-    latest: bool = True
-
-
-class _Logged(NamedTuple):
-    """A committed row that has the id of one of ours."""
-
-    pk: int
-    digest: str
-    is_latest: bool
-    is_same: bool  # It is of the same message, and not of another use of the id.
-
-
-class _Again(Exception):
-    """Our own insert was refused. A receiver's IntegrityError is something else."""
-
-
 def run_once(
     channel: Channel,
     group: str,
@@ -94,176 +62,48 @@ def run_once(
     A row counts if it has the same id, and was published at the same time or admitted less than
     `window` ms apart. The messages' ids must differ.
     """
-    alias, started = table.alias, False
+    alias = table.alias
     connection = connections[alias]
     outermost = not connection.in_atomic_block  # It is, except in tests or under middleware.
     is_postgres = connection.vendor == "postgresql"
     takes_turns = outermost and connection.vendor == "sqlite"
-    rows, repeats = _rows(channel, group, pairs, connection), list[Message]()
-    messages = {row.digest: message for row, (_, message) in zip(rows, pairs, strict=True)}
+    rows = log_rows.build(channel, group, pairs, connection)
+    unlogged = {row.digest: message for row, (_, message) in zip(rows, pairs, strict=True)}
+    repeats: list[Message] = []
+    work_has_started = False
     try:
         if outermost and not connection.get_autocommit():
             raise TransactionManagementError("autocommit is off, so nothing would be committed")
-        for row in rows if channel.db_log_payload else ():
-            if not payload.fits(row.payload, connection):
-                _drop_payload(row, "it exceeds max_allowed_packet")
-        for tried in range(TRIES):
-            # Most ids are new, and the insert can say so where a read in a transaction is harmless.
-            presumes_new = not tried and is_postgres and not isolation.is_strict(connection)
-            logged = [] if presumes_new else _look_up(rows, connection, window)
-            repeats += map(messages.pop, dict.fromkeys(e.digest for e in logged if e.is_same))
-            if not (rows := [row for row in rows if row.digest in messages]):
+        if channel.db_log_payload:
+            log_rows.drop_oversized_payloads(rows, connection)
+        for earlier_tries in range(TRIES):
+            # Most ids are new, so at first skip the look-up, and let the insert check that.
+            # That reads inside the transaction, which is harmless only under READ COMMITTED.
+            presumes_new = not earlier_tries and is_postgres and not isolation.is_strict(connection)
+            logged = [] if presumes_new else log_rows.look_up(rows, connection, window)
+            for digest in dict.fromkeys(each.digest for each in logged if each.is_same):
+                repeats.append(unlogged.pop(digest))
+            rows = [row for row in rows if row.digest in unlogged]
+            if not rows:
                 return repeats
-            turn = sqlite.turns.take(connection) if takes_turns else nullcontext()
-            with suppress(_Again), turn, transaction.atomic(alias):
-                _insert(rows, connection, logged, presumes_new)
-                started = True
-                work(list(messages.values()))
+            turn = sqlite.write_turns.take(connection) if takes_turns else nullcontext()
+            with suppress(log_rows.TryAgain), turn, transaction.atomic(alias):
+                log_rows.insert(rows, connection, logged, presumes_new)
+                work_has_started = True
+                work(list(unlogged.values()))
                 _check_intact(rows[0], connection)
                 if outermost:
-                    _guard_callbacks(connection, messages[rows[0].digest])
+                    _guard_callbacks(connection, unlogged[rows[0].digest])
                 return repeats
     except Error as error:
-        if started or not outermost or isolation.is_conflict(error):
+        if work_has_started or not outermost or isolation.is_conflict(error):
             raise
         connection.close()  # After a failover, it may lead to a server that is read-only.
         raise LogUnavailable(f"the log can't be written: {error}") from error
     raise LogUnavailable("other consumers keep logging the same id")
 
 
-def _rows(
-    channel: Channel, group: str, pairs: Sequence[tuple[Delivery, Message]], connection: Any
-) -> list[_Row]:
-    adapt = connection.ops.adapt_datetimefield_value
-    now, times = adapt(timezone.now()), {message.published_at for _, message in pairs}
-    published = {each: adapt(storable(each)) for each in times}
-    return [
-        _Row(
-            *(channel.name, group, message.id, published[message.published_at], now),
-            attempt=message.attempt,
-            payload=payload.of(channel, delivery) if channel.db_log_payload else None,
-            digest=_digest(channel.name, group, delivery.name),
-            scope=delivery.details.scope or None,
-            admitted_at=delivery.admitted_at,
-        )
-        for delivery, message in pairs
-    ]
-
-
-def _look_up(rows: list[_Row], connection: Any, window: int) -> list[_Logged]:
-    """
-    Return the committed rows of these ids. This comes before the transaction, and locks nothing.
-
-    Under SERIALIZABLE, a read within it would conflict with the inserts of neighbouring ids.
-    """
-    found: list[_Logged] = []
-    # The outbox may send a message again at any time, but always with its first `published_at`.
-    same = "digest = %s AND (ABS(admitted_at - %s) < %s OR published_at = %s)"
-    # This runs for each message, and building a QuerySet would take most of the time.
-    with isolation.read_committed(connection), connection.cursor() as cursor:
-        for some in _portions(rows, BATCH // 5):
-            values = [v for r in some for v in (r.digest, r.admitted_at, window, r.published_at)]
-            is_same, digests = " OR ".join([same] * len(some)), ", ".join(["%s"] * len(some))
-            cursor.execute(
-                f"SELECT id, digest, latest, {is_same} FROM {table.quoted(connection)} "
-                f"WHERE digest IN ({digests})",
-                values + [row.digest for row in some],
-            )
-            found += [_Logged(*each) for each in cursor.fetchall()]
-    return found
-
-
-def _insert(rows: list[_Row], connection: Any, logged: list[_Logged], presumes_new: bool) -> None:
-    """
-    Write each row as its id's latest, which makes all other writers of that id wait for us.
-
-    Only rows in `logged` give way. So if an id has been written since, our insert is refused.
-    """
-    # In one order everywhere, so that two batches with ids in common can't deadlock.
-    rows = sorted(rows, key=attrgetter("digest"))
-    latest = {each.digest: each.pk for each in logged if each.is_latest}
-    try:
-        if successors := [row for row in rows if row.digest in latest]:
-            _displace(successors, [latest[row.digest] for row in successors], connection)
-        if not presumes_new:
-            _write(rows, connection)
-        elif _write_counting_others(rows, connection):
-            raise _Again
-    except IntegrityError as error:
-        raise _Again from error
-    except DataError as error:
-        if all(row.payload is None for row in rows):
-            raise
-        if len(rows) > 1:  # Halving the batch finds the one.
-            raise ValueError(f"the log can't hold a payload of this batch: {error}") from error
-        _drop_payload(rows[0], error)
-        raise _Again from error
-
-
-def _displace(successors: list[_Row], pks: list[int], connection: Any) -> None:
-    """Take `latest` from the rows with these keys."""
-    if connection.vendor != "postgresql":
-        table.update("latest = NULL", table.having(pks))
-        return
-    # An UPDATE would read an index, and a refused insert finds its row without a read. If the row
-    # has gone, this one goes in, and the real insert is then refused.
-    chosen = f"{table.quoted(connection)}.{table.having(pks)}"
-    tail = f" ON CONFLICT (digest, latest) DO UPDATE SET latest = NULL WHERE {chosen} RETURNING id"
-    _write([msgspec.structs.replace(row, payload=None) for row in successors], connection, tail)
-
-
-def _write_counting_others(rows: list[_Row], postgres: Any) -> int:
-    """Return how many other rows their ids have."""
-    name = table.quoted(postgres)
-    # It counts, since with a LIMIT it would scan a table that has no statistics yet.
-    others = f"SELECT count(*) FROM {name} AS other WHERE other.digest = {name}.digest"
-    return _write(rows, postgres, f" RETURNING ({others})")
-
-
-def _write(rows: list[_Row], connection: Any, tail: str = "") -> int:
-    """A `tail` is for PostgreSQL, and returns a number for each row. Return the sum of those."""
-    name, columns = table.quoted(connection), _Row.__struct_fields__
-    # The driver takes longer over many values than the server does.
-    if connection.vendor == "postgresql" and len(rows) > 1:
-        names = ", ".join(map(connection.ops.quote_name, columns))
-        source = f"SELECT {names} FROM json_populate_recordset(NULL::{name}, %s::json)"
-        insert = f"INSERT INTO {name} ({names}) {source}{tail or ' RETURNING 0'} AS number"
-        with connection.cursor() as cursor:
-            query = f"WITH new AS ({insert}) SELECT sum(number) FROM new"
-            cursor.execute(query, [msgspec.json.encode(rows).decode()])
-            return int(cursor.fetchone()[0] or 0)
-    most, found = BATCH // len(columns), None
-    if any(row.payload is not None for row in rows):
-        prepare = partial(
-            table.model._meta.get_field("payload").get_db_prep_save, connection=connection
-        )
-        rows = [msgspec.structs.replace(row, payload=prepare(row.payload)) for row in rows]
-        most = 1 if statement_limit(connection) else most
-    for some in _portions(rows, most):
-        found = table.insert(connection, columns, list(map(msgspec.structs.astuple, some)), tail)
-    return found[0] if found else 0
-
-
-def _portions(rows: list[_Row], most: int) -> list[list[_Row]]:
-    return [rows[start : start + most] for start in range(0, len(rows), most)]
-
-
-def _drop_payload(row: _Row, reason: object) -> None:
-    row.payload = None
-    fields = about(row.channel, row.message_id, row.attempt)
-    logger.warning("Logging %r without its payload: %s", row.message_id, reason, extra=fields)
-
-
-def _is_written(row: _Row, connection: Any) -> bool:
-    """It names the whole unique key. For less, MySQL might lock the gaps beside the row."""
-    ours = "digest = %s AND latest = %s AND admitted_at = %s"
-    with connection.cursor() as cursor:
-        query = f"SELECT 1 FROM {table.quoted(connection)} WHERE {ours}"
-        cursor.execute(query, [row.digest, True, row.admitted_at])
-        return bool(cursor.fetchall())
-
-
-def _check_intact(row: _Row, connection: Any) -> None:
+def _check_intact(row: log_rows.Row, connection: Any) -> None:
     """A database error that a receiver swallowed can undo the transaction without a word."""
     cause = None
     try:
@@ -271,7 +111,7 @@ def _check_intact(row: _Row, connection: Any) -> None:
         if connection.vendor == "postgresql":  # Its driver knows, which saves a round trip.
             if connection.connection.info.transaction_status == IN_GOOD_TRANSACTION:
                 return
-        elif _is_written(row, connection):
+        elif log_rows.is_written(row, connection):
             return
     except Error as error:
         cause = error
@@ -285,7 +125,8 @@ def _guard_callbacks(connection: Any, message: Message) -> None:
     """A callback that raises would fail a message that is done, and drop the later callbacks."""
 
     def call(function: Callable[[], object]) -> None:
-        if (error := forks.attempt(function)) is not None:
+        error = forks.attempt(function)
+        if error is not None:
             text = "An on_commit callback of %r failed."
             fields = about(message.channel, message.id, message.attempt)
             logger.error(text, message.id, exc_info=error, extra=fields)
@@ -293,17 +134,18 @@ def _guard_callbacks(connection: Any, message: Message) -> None:
     private.wrap_commit_callbacks(connection, lambda function: partial(call, function))
 
 
-def _digest(*parts: str) -> str:
-    return hashlib.blake2b("\0".join(parts).encode(), digest_size=16).hexdigest()
-
-
 def forget(channel: str, group: str, deliveries: list[Delivery], window: int) -> None:
     """Delete the rows that would make these messages be skipped."""
-    times: dict[str, list[int]] = {}
+    times_by_digest: dict[str, list[int]] = {}
     for delivery in deliveries:
-        times.setdefault(_digest(channel, group, delivery.name), []).append(delivery.admitted_at)
-    rows = table.rows.filter(digest__in=times).values_list("pk", "digest", "admitted_at")
-    table.delete([pk for pk, key, at in rows if any(abs(at - t) < window for t in times[key])])
+        digest = log_rows.digest_of(channel, group, delivery.name)
+        times_by_digest.setdefault(digest, []).append(delivery.admitted_at)
+    rows = table.rows.filter(digest__in=times_by_digest)
+    matching = []
+    for pk, digest, admitted_at in rows.values_list("pk", "digest", "admitted_at"):
+        if any(abs(admitted_at - time) < window for time in times_by_digest[digest]):
+            matching.append(pk)
+    table.delete(matching)
 
 
 def processed_before(cutoff: datetime) -> Iterator[list[Any]]:

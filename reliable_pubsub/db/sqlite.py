@@ -33,7 +33,7 @@ def _wait_for_the_write_lock(connection: Any, **kwargs: Any) -> None:
                 private.default_to_immediate(connection)
 
 
-class Turns:
+class WriteTurns:
     """
     Leaves gaps between a process's logged transactions.
 
@@ -42,7 +42,9 @@ class Turns:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._began_at = self._ended_at = 0.0
+        # A turn is a run of transactions with no gap between them.
+        self._began_at = 0.0
+        self._ended_at = 0.0
 
     @contextmanager
     def take(self, connection: Any) -> Iterator[None]:
@@ -52,7 +54,8 @@ class Turns:
         try:
             if self._ended_at - self._began_at > LONGEST_TURN:
                 time.sleep(max(self._ended_at + GAP - time.monotonic(), 0))
-            if (now := time.monotonic()) >= self._ended_at + GAP:
+            now = time.monotonic()
+            if now >= self._ended_at + GAP:
                 self._began_at = now
             yield
         finally:
@@ -60,4 +63,4 @@ class Turns:
             self._lock.release()
 
 
-turns = Turns()
+write_turns = WriteTurns()

@@ -1,8 +1,7 @@
-"""What the commands share: errors as sentences, logging to the terminal, argument types."""
+"""What the commands share: errors as sentences, and logging to the terminal."""
 
 import argparse
 import logging
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -12,12 +11,9 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError
 from django.db import Error as DatabaseError
 
-from ..exceptions import LONGEST_DURATION, BrokerError, OperationError, PublishError
+from ..exceptions import BrokerError, OperationError, PublishError
 from ..telemetry.log import logger, printable
 from . import startup
-
-UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-SIZE_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
 
 class PubSubCommand(BaseCommand):
@@ -59,12 +55,13 @@ def _read_keywords(parser: argparse.ArgumentParser, options: dict[str, Any]) -> 
 
 @contextmanager
 def as_sentences() -> Iterator[None]:
+    """Show the errors that an operator can mend as a sentence, without a traceback."""
     try:
         yield
     except (BrokerError, OperationError, PublishError, ImproperlyConfigured) as error:
-        raise CommandError(
-            printable(str(error).rstrip(".") + "." * (str(error)[-1:] != "?"))
-        ) from error
+        text = str(error)
+        sentence = text if text.endswith("?") else f"{text.rstrip('.')}."
+        raise CommandError(printable(sentence)) from error
     except DatabaseError as error:
         raise CommandError(printable(f"The database failed: {error}")) from error
 
@@ -84,30 +81,3 @@ def _logging(stream: Any, verbosity: int) -> Iterator[None]:
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
-
-
-def seconds(text: str) -> float:
-    """Read a duration such as 90, 1.5s, 15m, 12h, 30d or "2 weeks"."""
-    units = r"s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?"
-    match = re.fullmatch(rf"(\d+\.?\d*|\.\d+) *({units})?", text.strip().lower())
-    value = float(match[1]) * UNITS[(match[2] or "s")[0]] if match else None
-    if value is None or value > LONGEST_DURATION:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 90s, 15m, 12h or 30d")
-    return value
-
-
-def size(text: str) -> int:
-    """Read bytes, or a size such as 512M, 1.5GB or 512MiB. Like Docker's, each unit is binary."""
-    match = re.fullmatch(r"(\d{1,15}(?:\.\d*)?|\.\d+) *(?:([kmgt])i?)?b?", text.strip().lower())
-    if not match or not (value := int(float(match[1]) * SIZE_UNITS[match[2] or ""])):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 512M or 1.5GB")
-    return value
-
-
-def whole_number(least: int, most: int) -> Any:
-    def read(text: str) -> int:
-        if not text.strip().isdecimal() or not least <= int(text) <= most:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a number from {least} to {most:,}")
-        return int(text)
-
-    return read

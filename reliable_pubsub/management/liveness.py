@@ -13,7 +13,8 @@ class LivenessFile:
             path.touch()
         except OSError as error:
             raise OperationError(f"--liveness-file can't be written: {error}") from error
-        self._path, self._touched_at = path, monotonic()
+        self._path = path
+        self._touched_at = monotonic()
         self._outage = Outage("The liveness file can't be touched")
 
     def touch(self) -> None:

@@ -41,7 +41,8 @@ def _keep_restarting(command: BaseCommand, waker: Waker) -> None:
             watcher.watch_dir(Path(app.path), "**/*.py")
     while True:
         before = dict(watcher.snapshot_files())
-        if (code := _run_child(waker)) == 0:
+        code = _run_child(waker)
+        if code == 0:
             return
         if code != EXIT_CHANGED:
             command.stderr.write("Waiting for a change.")

@@ -21,9 +21,9 @@ def prepare() -> None:
     if command in (["run_consumer"], ["pubsub"]):
         obey_sigterm_as_pid_1()
     if ORDERS_VARIABLE in os.environ:
-        _turn_off(EXPORT_PORT)  # Our parent has it. Of a range, each process takes its own.
+        _turn_off(EXPORT_PORT)  # Our parent listens there. A range has a port for each process.
     elif command == ["run_consumer"] and os.environ.get(DJANGO_AUTORELOAD_ENV) == "true":
-        _turn_off(EXPORT_PORT, EXPORT_PORTS)  # It refuses both under the reloader.
+        _turn_off(EXPORT_PORT, EXPORT_PORTS)  # django-prometheus refuses both under the reloader.
 
 
 def obey_sigterm_as_pid_1() -> None:

@@ -35,15 +35,15 @@ def judge_channel(channel: Channel, state: ChannelState, row: Status) -> Iterato
     def trouble(kind: str, text: str, is_warning: bool = False) -> Trouble:
         return Trouble(channel.name, None, kind, text, is_warning)
 
-    if state.dropped_at and (ago := state.since(state.dropped_at)) < troubles.LATELY:
+    if state.dropped_at and state.since(state.dropped_at) < troubles.LATELY:
+        ago = age(state.since(state.dropped_at))
         count = state.dropped_lately
         dropped = f"{counted(count, 'live message')} {'was' if count == 1 else 'were'} dropped"
-        yield trouble("dropped", f"{dropped}, the last {age(ago)} ago")
-    if state.lost_at and (ago := state.since(state.lost_at)) < troubles.LATELY:
+        yield trouble("dropped", f"{dropped}, the last {ago} ago")
+    if state.lost_at and state.since(state.lost_at) < troubles.LATELY:
+        ago = age(state.since(state.lost_at))
         text = "What went through an outbox is sent again; other messages may be gone"
-        yield trouble(
-            "data_lost", f"Redis lost its data, and came back empty {age(ago)} ago. {text}"
-        )
+        yield trouble("data_lost", f"Redis lost its data, and came back empty {ago} ago. {text}")
     if state.conflicts:
         yield trouble("conflicts", _conflicts(channel, state), is_warning=True)
     if row.backup is None:
@@ -64,14 +64,17 @@ def _conflicts(channel: Channel, state: ChannelState) -> str:
 
 
 def _is_swept(channel: Channel, state: ChannelState) -> bool:
-    """Another service's consumers may do that for all."""
+    """Tell whether anyone reads the backup list. Another service's consumers may do so for all."""
     consumers = (each for group in state.groups for each in group.consumers)
     return channel.plain_pubsub or any(each.settings.get("PLAIN_PUBSUB") for each in consumers)
 
 
 class GroupJudge:
     def __init__(self, channel: Channel, state: ChannelState, row: Status, max_age: float) -> None:
-        self._channel, self._state, self._row, self._max_age = channel, state, row, max_age
+        self._channel = channel
+        self._state = state
+        self._row = row
+        self._max_age = max_age
         group = next((each for each in state.groups if each.name == row.group), None)
         self._failures = group.failures if group else None
         self._consumers = group.consumers if group else []
@@ -80,7 +83,7 @@ class GroupJudge:
 
     def judge(self, oldest: list[Oldest], minutes: Sequence[Minute]) -> Iterator[Trouble]:
         row = self._row
-        yield from self._room()
+        yield from self._near_max_backlog()
         failing = [*self._failing(), *self._stuck(oldest)]
         yield from failing
         if any(each.kind != "running" and not each.is_warning for each in failing):
@@ -104,8 +107,9 @@ class GroupJudge:
             text = "consumers are waiting for an upgrade: a newer release has converted the group"
             yield self._trouble("upgrade", text, is_warning=not all(reasons))
 
-    def _room(self) -> Iterator[Trouble]:
-        row, limit = self._row, self._channel.max_backlog
+    def _near_max_backlog(self) -> Iterator[Trouble]:
+        row = self._row
+        limit = self._channel.max_backlog
         count = row.scheduled + (row.published - row.finished if row.group else row.backlog)
         if count >= NEARLY * limit:
             text = f"{count:,} messages are unfinished, "
@@ -118,9 +122,11 @@ class GroupJudge:
             yield self._trouble("backlog_full", text, is_warning=count < limit)
 
     def _waiting(self, minutes: Sequence[Minute]) -> Iterator[Trouble]:
-        row, pause = self._row, self._row.paused
+        row = self._row
+        pause = row.paused
         waiting = row.backlog + row.in_flight + row.retrying
-        waiting += (row.backup or 0) * self._channel.plain_pubsub
+        if self._channel.plain_pubsub:
+            waiting += row.backup or 0
         if waiting and not row.consumers:
             yield self._trouble("no_consumer", f"no consumer is alive, with {waiting:,} waiting")
         # Consumers admit what falls due, so without one it never joins the backlog.
@@ -135,9 +141,8 @@ class GroupJudge:
         if self._waited > self._max_age:
             text = f"the oldest message of the backlog has waited {age(self._waited)}"
             yield self._trouble("backlog_old", text)
-        whole = [each.unfinished for each in minutes[-GROWING_MINUTES - 2 : -1]]
         # Dead letters count as unfinished too, so something must really be waiting.
-        if self._waited > 1 and whole and all(a < b for a, b in pairwise(whole)):
+        if self._waited > 1 and _is_growing(minutes):
             text = f"the backlog has grown in each of the last {GROWING_MINUTES} minutes"
             yield self._trouble("backlog_growing", text, is_warning=True)
 
@@ -145,21 +150,23 @@ class GroupJudge:
         for down in self._row.down:
             text = f"{down.receiver} fails for every message, with {down.waiting:,} put aside"
             yield self._trouble("failing", f"{text}: {brief(down.error, 300)}")
-        if self._row.down or not (failures := self._failures):
+        failures = self._failures
+        if self._row.down or not failures:
             return
         latest = failures.latest
         ages = [self._state.since(each.at) for each in latest]
         if min(ages) > troubles.LATELY:
             return
+        reason = _reason(failures)
+        # The newest failure is first, and each counts the successes that have come since.
         run = sum(not each.successes for each in latest)
-        reason, finished = _reason(failures), latest[-1].successes
         if run >= IN_A_ROW or (run >= LASTING and ages[run - 1] - ages[0] > self._max_age):
             yield self._trouble("failing", f"the last {run} messages have all failed{reason}")
-        # If all the successes have come since, it has recovered.
-        elif (
-            latest[0].successes < finished <= len(latest) == IN_A_ROW
-            and max(ages) < troubles.LATELY
-        ):
+            return
+        finished = latest[-1].successes
+        has_recovered = latest[0].successes >= finished  # All the successes came after them all.
+        fails_half = len(latest) == IN_A_ROW and finished <= IN_A_ROW
+        if fails_half and not has_recovered and max(ages) < troubles.LATELY:
             text = f"{IN_A_ROW} of the last {IN_A_ROW + finished} messages have failed{reason}"
             yield self._trouble("failing", text, is_warning=True)
 
@@ -189,5 +196,11 @@ class GroupJudge:
             yield self._trouble("blocked_key", text)
 
 
+def _is_growing(minutes: Sequence[Minute]) -> bool:
+    counts = [each.unfinished for each in minutes[-GROWING_MINUTES - 2 : -1]]  # Whole minutes only.
+    return bool(counts) and all(earlier < later for earlier, later in pairwise(counts))
+
+
 def _reason(report: Report | Failures) -> str:
-    return f"{report.receiver and ' in '}{report.receiver}: {brief(report.error, 300)}"
+    where = f" in {report.receiver}" if report.receiver else ""
+    return f"{where}: {brief(report.error, 300)}"

@@ -18,7 +18,7 @@ from ..db import processed
 from ..exceptions import OperationError
 from ..outbox import rows as outbox
 from ..telemetry.log import logger
-from .dead_letters import died_at
+from .failures.dead_letters import died_at
 from .groups import kept_since
 from .status import backup_lengths, groups_of
 from .wording import age, counted, when
@@ -227,27 +227,11 @@ def explain(located: Located, state: ChannelState, group: GroupState | None) -> 
 
 def _reasons(located: Located, state: ChannelState, group: GroupState | None) -> Iterator[str]:
     place = located.place
-    if place.state == "finished":
-        yield DONE
-    elif place.state == "dead":
-        yield "It is a dead letter, and stays until it is replayed or discarded."
-    elif place.abandoned:
-        yield f"{place.consumer} had it, and has gone. A live consumer will take it over."
-    elif place.consumer:
-        yield f"{place.consumer} is running it, or is about to."
-    elif place.state == "retrying" and place.due is None:
-        yield "It is put aside until its receiver works again."
-        for down in group.down if group else ():
+    yield _whereabouts(located, state)
+    if _is_put_aside(located) and group:
+        for down in group.down:
             if down.receiver in located.message.report.unfinished:
                 yield f"{down.receiver} fails with {down.error.rstrip('.')}."
-    elif place.due and place.due > state.now:
-        yield f"Its next attempt is in {age((place.due - state.now) / 1000)}."
-    elif place.behind:
-        yield f"It waits behind {place.behind!r}, the first message of its key {place.key!r}."
-    elif place.ahead:
-        yield f"It waits behind {counted(place.ahead, 'other')}."
-    else:
-        yield "It is ready for a consumer."
     if place.holds_up:
         yield f"It holds up {counted(place.holds_up, 'message')} of its key {place.key!r}."
     if place.state in ("waiting", "retrying"):
@@ -257,3 +241,30 @@ def _reasons(located: Located, state: ChannelState, group: GroupState | None) ->
             yield f"The group is paused, by {group.pause.by}."
         elif not group.consumers:
             yield "The group has no live consumer."
+
+
+def _is_put_aside(located: Located) -> bool:
+    place = located.place
+    is_leased = place.consumer or place.abandoned
+    return place.state == "retrying" and place.due is None and not is_leased
+
+
+def _whereabouts(located: Located, state: ChannelState) -> str:
+    place = located.place
+    if place.state == "finished":
+        return DONE
+    if place.state == "dead":
+        return "It is a dead letter, and stays until it is replayed or discarded."
+    if place.abandoned:
+        return f"{place.consumer} had it, and has gone. A live consumer will take it over."
+    if place.consumer:
+        return f"{place.consumer} is running it, or is about to."
+    if _is_put_aside(located):
+        return "It is put aside until its receiver works again."
+    if place.due and place.due > state.now:
+        return f"Its next attempt is in {age((place.due - state.now) / 1000)}."
+    if place.behind:
+        return f"It waits behind {place.behind!r}, the first message of its key {place.key!r}."
+    if place.ahead:
+        return f"It waits behind {counted(place.ahead, 'other')}."
+    return "It is ready for a consumer."

@@ -21,7 +21,9 @@ def choose(channel: Channel, state: ChannelState, name: str | None) -> GroupStat
     """Return the named group; with no name, the GROUP setting's, or else the only one."""
     known = {group.name: group for group in state.groups}
     if name is None:  # Not if it is empty: an unset shell variable must not choose a group.
-        name = get_config().group or (next(iter(known)) if len(known) == 1 else None)
+        name = get_config().group
+    if name is None and len(known) == 1:
+        [name] = known
     if name is None:
         raise OperationError(
             f"Name a group of {channel.name!r}: {', '.join(sorted(known)) or 'it has none'}."

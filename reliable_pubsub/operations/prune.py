@@ -19,7 +19,8 @@ def prune(older_than: timedelta) -> Iterator[tuple[int, int]]:
     needs = cache(_needs)
     for batch in processed.processed_before(timezone.now() - older_than):
         # Asked again for each batch, since a rewind or a replay may come during a long run.
-        unfinished_since, unneeded = cache(_unfinished_since), []
+        unfinished_since = cache(_unfinished_since)
+        unneeded = []
         for row in batch:
             since, dead_ids = needs(row.channel, row.group)
             since = min(since, unfinished_since(row.channel, row.group))
@@ -31,13 +32,15 @@ def prune(older_than: timedelta) -> Iterator[tuple[int, int]]:
 def _needs(name: str, group: str) -> tuple[int, set[str]]:
     """Return what the group may still get: all admitted since a time, and its dead letters."""
     # The time comes first, so that it covers a message that dies while we read.
-    if not (since := _unfinished_since(name, group)):
+    since = _unfinished_since(name, group)
+    if not since:
         return 0, set()
     batches = dead.batches(get_config().channel(name), group)
     return since, {letter.id for batch in batches for letter in batch}
 
 
 def _unfinished_since(name: str, group: str) -> int:
-    if (channel := get_config().channels.get(name)) is None:
+    channel = get_config().channels.get(name)
+    if channel is None:
         return 0  # Another service's rows, perhaps on another Redis.
     return inspection.unfinished_since(channel, group)

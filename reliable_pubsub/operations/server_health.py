@@ -23,12 +23,12 @@ def judge(channels: Sequence[Channel]) -> Iterator[Trouble]:
             continue
         if server.eviction_problem:
             yield Trouble(None, None, "eviction", server.eviction_problem)
-        yield from _room(server, its_channels)
+        yield from _judge_memory(server, its_channels)
     for text in replication_problems(channels):
         yield Trouble(None, None, "replicas", text)
 
 
-def _room(server: Server, channels: Sequence[Channel]) -> Iterator[Trouble]:
+def _judge_memory(server: Server, channels: Sequence[Channel]) -> Iterator[Trouble]:
     refused = refusal(channels[0])
     share = server.used_memory / server.max_memory if server.max_memory else 0
     # A server that evicts other keys stays at its limit, and takes messages all the same.
@@ -40,18 +40,19 @@ def _room(server: Server, channels: Sequence[Channel]) -> Iterator[Trouble]:
         if share:
             text = f"Redis uses {share:.0%} of its maxmemory of {size(server.max_memory)}"
         outcome = "so publishing is refused" if refused else "and refuses publishing at 100%"
-        yield Trouble(None, None, "memory", f"{text}, {outcome}. {_takers(channels)}", not is_full)
+        text = f"{text}, {outcome}. {_largest_uses(channels)}"
+        yield Trouble(None, None, "memory", text, is_warning=not is_full)
 
 
-def _takers(channels: Sequence[Channel]) -> str:
+def _largest_uses(channels: Sequence[Channel]) -> str:
     parts = [
         (count, f"{what} of {channel.name}")
         for channel in channels
         for what, count in memory.estimate(channel).items()
         if count
     ]
+    if not parts:
+        return "Other data fills it"
     largest = sorted(parts, reverse=True)[:PARTS_NAMED]
     listed = ", ".join(f"{size(count)} in {what}" for count, what in largest)
-    return (
-        f"The most that these channels hold is about {listed}" if parts else "Other data fills it"
-    )
+    return f"The most that these channels hold is about {listed}"

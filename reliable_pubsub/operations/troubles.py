@@ -13,10 +13,32 @@ MAX_AGE = 300.0
 NEARLY = 0.8  # The share of a limit from which there is a warning.
 
 KINDS = (
-    *("settings", "redis", "refused", "memory", "eviction", "replicas"),
-    *("data_lost", "dropped", "backup_list", "outbox", "keyless", "conflicts"),
-    *("backlog_full", "no_consumer", "backlog_old", "backlog_growing", "paused"),
-    *("failing", "retrying", "blocked_key", "running", "disagreement", "upgrade"),
+    # Of the set-up, or a server.
+    "settings",
+    "redis",
+    "refused",
+    "memory",
+    "eviction",
+    "replicas",
+    # Of a channel.
+    "data_lost",
+    "dropped",
+    "backup_list",
+    "outbox",
+    "keyless",
+    "conflicts",
+    # Of a group.
+    "backlog_full",
+    "no_consumer",
+    "backlog_old",
+    "backlog_growing",
+    "paused",
+    "failing",
+    "retrying",
+    "blocked_key",
+    "running",
+    "disagreement",
+    "upgrade",
 )
 
 
@@ -36,7 +58,8 @@ class Trouble(msgspec.Struct, frozen=True):
         return self.text if self.text.endswith((".", "?", "!")) else f"{self.text}."
 
     def __str__(self) -> str:
-        return ": ".join(filter(None, ["Warning" * self.is_warning, self.where, self.sentence]))
+        text = f"{self.where}: {self.sentence}" if self.where else self.sentence
+        return f"Warning: {text}" if self.is_warning else text
 
     def concerns(self, channel: str, group: str | None) -> bool:
         return self.channel in (None, channel) and self.group in (None, group)

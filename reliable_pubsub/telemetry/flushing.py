@@ -33,22 +33,25 @@ def flush_and_exit(code: int, patience: float = FLUSH_PATIENCE) -> NoReturn:
     started = monotonic()
     try:
         # The log's queues come first, since their handlers may feed all the others.
-        _run_together([partial(_wait_for, each) for each in _log_queues()], started + patience / 2)
-        _run_together(list(_flushes(patience)), started + patience)
+        waits: list[Step] = [partial(_wait_until_handled, queue) for queue in _log_queues()]
+        _run_in_threads(waits, started + patience / 2)
+        _run_in_threads(list(_flushes(patience)), started + patience)
     finally:
         os._exit(code)
 
 
-def _run_together(steps: list[Step], deadline: float) -> None:
+def _run_in_threads(steps: list[Step], deadline: float) -> None:
     """Each gets a thread, since any may wait for a server, or for a lock that stuck code holds."""
-    threads = [threading.Thread(target=_try, args=[each], name="pubsub-flush") for each in steps]
+    threads = [
+        threading.Thread(target=_run_quietly, args=[each], name="pubsub-flush") for each in steps
+    ]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join(max(deadline - monotonic(), 0))
 
 
-def _try(step: Step) -> None:
+def _run_quietly(step: Step) -> None:
     with suppress(Exception):  # There is nowhere left to report it.
         step()
 
@@ -59,7 +62,7 @@ def _log_queues() -> list[Any]:
     return [each.queue for each in handlers if isinstance(each, QueueHandler)]
 
 
-def _wait_for(queue: Any) -> None:
+def _wait_until_handled(queue: Any) -> None:
     if hasattr(queue, "join"):
         queue.join()
         return

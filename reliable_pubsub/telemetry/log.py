@@ -45,7 +45,11 @@ def about(
 
 
 class Outage:
-    """Logs a trouble when it starts and when it ends, and not at each try in between."""
+    """
+    Logs a trouble when it starts and when it ends, and not at each try in between.
+
+    It may have several parts, such as channels, and lasts until all of them work again.
+    """
 
     def __init__(self, subject: str) -> None:
         self.subject = subject
@@ -101,5 +105,6 @@ logger.addFilter(_prepare)
 
 def log_recovered(channel: str, count: int, reason: str) -> None:
     if count:
+        plural = "" if count == 1 else "s"
         text = "Recovered %d message%s on %s (%s)."
-        logger.info(text, count, "" if count == 1 else "s", channel, reason, extra=about(channel))
+        logger.info(text, count, plural, channel, reason, extra=about(channel))

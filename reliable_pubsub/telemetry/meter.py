@@ -44,7 +44,7 @@ class Meter:
             return
         if failure.attempts > delivery.attempts:
             self._failed_after(channel, group, delivery.took)
-        else:  # A dead letter has then spent its attempts on crashes, which nobody could time.
+        else:  # No receiver ran. If it is a dead letter, crashes have used up its attempts.
             outcome = "failed" if failure.delay is None else "postponed"
             self.count(("messages", channel, group, outcome))
 
@@ -72,7 +72,7 @@ class Meter:
             return dict(self._counts)
 
     def take(self) -> list[tuple[Key, float]]:
-        """Hand the counts over, for a parent to add to its own, which so can never go down."""
+        """Return the counts and reset them. A parent adds them to its own, which outlast us."""
         with self._lock:
             counts = list(self._counts.items())
             self._counts.clear()
@@ -84,14 +84,15 @@ class Meter:
             self._observe("handler_seconds", channel, group, [took])
 
     def _observe(self, metric: str, channel: str, group: str, values: list[float]) -> None:
+        """Add values to a histogram, with one search for each bucket that gets any."""
         values.sort()
-        below = 0
+        counted = 0
         for index, bound in enumerate(BUCKETS):
-            if below == len(values):
+            if counted == len(values):
                 break
-            if values[below] <= bound:
-                upto = bisect_right(values, bound, below)
-                self._counts[metric, channel, group, index] += upto - below
-                below = upto
+            if values[counted] <= bound:
+                end = bisect_right(values, bound, counted)
+                self._counts[metric, channel, group, index] += end - counted
+                counted = end
         # A publisher whose clock is ahead gives delays below zero.
         self._counts[metric, channel, group, SUM] += sum(values[bisect_right(values, 0) :])

@@ -20,7 +20,7 @@ from prometheus_client.utils import floatToGoString
 from ..conf import Channel, get_config
 from ..exceptions import BrokerError
 from .meter import BUCKETS, SUM, Key, Meter
-from .troubles import Examination
+from .troubles import TroubleSearch
 
 LABELS = ["channel", "group"]
 OUTCOMES = ("handled", "failed", "dead", "skipped", "postponed")
@@ -54,11 +54,14 @@ class Metrics(Collector):
         *,
         is_parent: bool,
     ) -> None:
-        self.meter, self._groups, self._read_states = meter, groups, read_states
+        self.meter = meter
+        self._groups = groups
+        self._read_states = read_states
         self._channels = list(dict.fromkeys(channel for channel, _ in groups))
-        self._is_parent, self._lock = is_parent, threading.Lock()
+        self._is_parent = is_parent
+        self._lock = threading.Lock()
         self._find_troubles = partial(troubles_of, *(each.name for each in self._channels))
-        self._examination: Examination | None = None
+        self._search: TroubleSearch | None = None
         service = get_config().group or ""
         for channel, group in groups:  # So that rate() sees the first event too.
             meter.add((("messages", channel.name, group, each), 0) for each in OUTCOMES)
@@ -68,7 +71,8 @@ class Metrics(Collector):
     def serve(self, address: str, port: int) -> None:
         # In a parent the project's own metrics would stand at zero, since no receiver runs there.
         registry = CollectorRegistry() if self._is_parent else REGISTRY
-        if self._is_parent and (directory := _shared_directory()):
+        directory = _shared_directory()
+        if self._is_parent and directory:
             if not os.path.isdir(directory):
                 raise NotADirectoryError(f"PROMETHEUS_MULTIPROC_DIR is no directory: {directory}")
             multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
@@ -83,21 +87,22 @@ class Metrics(Collector):
         return []  # Otherwise registering would ask Redis, which may be down.
 
     def collect(self) -> Iterator[Metric]:
-        examination, counts = self._examine(), self.meter.read()
+        search = self._search_for_troubles()
+        counts = self.meter.read()
         yield from _counters(counts)
         yield from _histograms(counts)
         if self._is_parent:
             yield _replacements(counts)
         yield from self._states()
-        yield from examination.gauges()
+        yield from search.gauges()
 
-    def _examine(self) -> Examination:
-        """Scrapes share one that is still going on, so that hung ones don't pile up."""
+    def _search_for_troubles(self) -> TroubleSearch:
+        """Start a search, or share one that is still running, so that hung ones don't pile up."""
         with self._lock:
-            if not (self._examination and self._examination.is_alive()):
-                self._examination = Examination(self._find_troubles)
-                self._examination.start()
-            return self._examination
+            if not (self._search and self._search.is_alive()):
+                self._search = TroubleSearch(self._find_troubles)
+                self._search.start()
+            return self._search
 
     def _states(self) -> Iterator[Metric]:
         try:
@@ -105,19 +110,27 @@ class Metrics(Collector):
         except BrokerError:
             states = []
         yield GaugeMetricFamily("pubsub_redis_up", "Whether Redis answered.", bool(states))
-        gauges = {n: GaugeMetricFamily(f"pubsub_{n}", t, labels=LABELS) for n, t in GAUGES.items()}
+        gauges = {
+            name: GaugeMetricFamily(f"pubsub_{name}", text, labels=LABELS)
+            for name, text in GAUGES.items()
+        }
         age = GaugeMetricFamily("pubsub_oldest_seconds", "Age of the backlog.", labels=LABELS)
         skipped = CounterMetricFamily(
             "pubsub_duplicates", "Duplicates skipped.", labels=["channel"]
         )
         for channel, state in zip(self._channels, states, strict=False):
             skipped.add_metric([channel.name], state.duplicates)
-            for group in (each for each in state.groups if (channel, each.name) in self._groups):
+            for group in state.groups:
+                if (channel, group.name) not in self._groups:
+                    continue
                 labels = [channel.name, group.name]
-                age.add_metric(labels, max(state.now - (group.oldest_at or state.now), 0) / 1000)
+                waited_ms = state.now - group.oldest_at if group.oldest_at else 0
+                age.add_metric(labels, max(waited_ms, 0) / 1000)
                 for name, gauge in gauges.items():
                     gauge.add_metric(labels, getattr(group, name))
-        yield from (*gauges.values(), age, skipped)
+        yield from gauges.values()
+        yield age
+        yield skipped
 
 
 def _shared_directory() -> str | None:
@@ -140,7 +153,9 @@ def _histograms(counts: dict[Key, float]) -> Iterator[Metric]:
         family = HistogramMetricFamily(f"pubsub_{name}", text, labels=LABELS)
         for (metric, channel, group, part), total in counts.items():
             if (metric, part) == (name, SUM):
-                sizes = (counts.get((name, channel, group, i), 0) for i in range(len(BUCKETS)))
+                sizes = [
+                    counts.get((name, channel, group, index), 0) for index in range(len(BUCKETS))
+                ]
                 buckets = list(zip(bounds, accumulate(sizes), strict=True))
                 family.add_metric([channel, group], buckets, total)
         yield family

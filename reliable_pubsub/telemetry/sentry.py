@@ -26,6 +26,8 @@ def unsampled() -> Iterator[None]:
     module = sys.modules["sentry_sdk"]
     with module.isolation_scope():
         module.get_current_scope().clear()  # A thread inherits the span of the one that starts it.
-        trace_id, span_id, sampled = uuid4().hex, uuid4().hex[:16], 0
+        trace_id = uuid4().hex
+        span_id = uuid4().hex[:16]
+        sampled = 0
         module.continue_trace({"sentry-trace": f"{trace_id}-{span_id}-{sampled}"})
         yield

@@ -19,9 +19,8 @@ _process_span: ContextVar[Any] = ContextVar("process_span", default=None)
 
 def enabled() -> bool:
     # A project that traces has imported this already, so others pay one look-up.
-    if (trace := sys.modules.get("opentelemetry.trace")) is None or private.lacks_tracer_provider(
-        trace
-    ):
+    trace = sys.modules.get("opentelemetry.trace")
+    if trace is None or private.lacks_tracer_provider(trace):
         return False
     idle = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
     return not isinstance(trace.get_tracer_provider(), idle)
@@ -86,7 +85,8 @@ def receiving(group: str, messages: Sequence[Message]) -> Iterator[None]:
 
 def abandon(error: BaseException) -> None:
     """End the span of this context's attempt, which will never return. No open span is exported."""
-    if (span := _process_span.get()) and span.is_recording():
+    span = _process_span.get()
+    if span and span.is_recording():
         _mark_failed(span, error)
         span.end()
 

@@ -12,15 +12,15 @@ from .log import logger
 from .tracing import untraced
 
 PATIENCE = 2.0
-GAUGES = {
+GAUGES = {  # By whether the trouble is only a warning.
     False: ("pubsub_troubles", "What makes `pubsub health` fail."),
     True: ("pubsub_warnings", "What `pubsub health` warns of."),
 }
-UNKNOWN = (False, "", "", "unknown")
+UNKNOWN = (False, "", "", "unknown")  # Reported if the search fails, or doesn't end in time.
 
 
-class Examination(threading.Thread):
-    """It reads the database too, and one that hangs must not cost a scrape its other metrics."""
+class TroubleSearch(threading.Thread):
+    """Runs on a thread, so that a database that hangs doesn't cost a scrape its other metrics."""
 
     def __init__(self, find_troubles: Callable[[], Sequence[Any]]) -> None:
         super().__init__(name="pubsub-troubles", daemon=True)
@@ -41,9 +41,9 @@ class Examination(threading.Thread):
 
     def gauges(self) -> Iterator[Metric]:
         self.join(PATIENCE)
-        for kind, (name, text) in GAUGES.items():
+        for of_warnings, (name, text) in GAUGES.items():
             family = GaugeMetricFamily(name, text, labels=["channel", "group", "kind"])
             for (is_warning, *labels), count in self._found.items():
-                if is_warning == kind:
+                if is_warning == of_warnings:
                     family.add_metric(labels, count)
             yield family

@@ -7,7 +7,7 @@ from django.contrib.admin.models import CHANGE, DELETION, LogEntry
 from reliable_pubsub import Outgoing, publish, publish_many
 from reliable_pubsub.broker import dead
 from reliable_pubsub.conf import get_config
-from reliable_pubsub.operations.dead_letters import DeadLetters
+from reliable_pubsub.operations.failures.dead_letters import DeadLetters
 from tests.support.admin import (
     APP,
     DASHBOARD,

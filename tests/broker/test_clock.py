@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from reliable_pubsub import publish, recover_lost_messages
-from reliable_pubsub.operations.dead_letters import died_at
+from reliable_pubsub.operations.failures.dead_letters import died_at
 from tests.support.by_hand import Puppet, pubsub
 from tests.support.in_process import data_of, dead_letters, drain
 from tests.support.marks import skip_or_fail

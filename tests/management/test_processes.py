@@ -13,7 +13,7 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from reliable_pubsub import publish, publish_many
-from reliable_pubsub.management.base import size
+from reliable_pubsub.management.arguments import size
 from tools.testbed.waiting import wait_for
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="It needs prctl().")

@@ -7,8 +7,8 @@ from django.core.management import CommandError
 
 from reliable_pubsub import Outgoing, publish, publish_many
 from reliable_pubsub.conf import get_config
-from reliable_pubsub.operations.dead_letters import DeadLetters
-from reliable_pubsub.operations.retries import Retries
+from reliable_pubsub.operations.failures.dead_letters import DeadLetters
+from reliable_pubsub.operations.failures.retries import Retries
 from tests.support.by_hand import Puppet, failed, pubsub
 from tests.support.released import ReleasedProject
 from tools.testbed.waiting import wait_for

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from django.core.management import call_command
 
 from reliable_pubsub.conf import get_config
-from reliable_pubsub.operations.dead_letters import DeadLetters
+from reliable_pubsub.operations.failures.dead_letters import DeadLetters
 from reliable_pubsub.signals import message_received
 
 

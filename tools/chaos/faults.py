@@ -89,29 +89,8 @@ class Injector:
             _wait_until_stalled(worker)
         else:
             _wait_until_busy(worker)
-        undo: Callable[[], None] | None = None
         with self._recording(step.kind, worker.life):
-            match step.kind, worker.proxy:
-                case "kill", _:
-                    worker.kill()
-                case "stop" | "upgrade", _:
-                    if code := worker.process.stop():
-                        raise RuntimeError(f"{worker.life} exited with code {code} on SIGTERM.")
-                case "freeze", _:
-                    worker.process.freeze()
-                    undo = worker.process.thaw
-                case "drop", proxy if proxy:
-                    proxy.drop()
-                case "lose-reply", proxy if proxy:
-                    _lose_a_reply(proxy, worker)
-                case "silence", proxy if proxy:
-                    proxy.silence()
-                    undo = proxy.resume
-                case "silence-existing", proxy if proxy:
-                    proxy.silence_existing()
-                    undo = proxy.resume
-                case _:
-                    raise ValueError(f"Can't carry out {step}.")
+            undo = _harm(worker, step)
             if undo:
                 time.sleep(step.duration)
         if undo:
@@ -137,30 +116,66 @@ class Injector:
                 case "flush":
                     server.flush()
                 case "wipe" | "restore" | "restore-oldest":
-                    snapshot = self._oldest_snapshot if step.kind == "restore-oldest" else NO_DATA
-                    if step.kind == "restore":
-                        snapshot = take_snapshot(server)
-                        time.sleep(DOOMED_TRAFFIC)
-                    replace_data(server, snapshot)
-                    time.sleep(step.duration)
-                    server.start()
+                    self._lose_data(server, step)
                 case "partition":
                     _partition(self._also_struck(step), step.duration)
-                case "failover-cut-off":
-                    _fail_over_to_a_cut_off_replica(server)
-                case "failover-frozen":
-                    _fail_over_from_a_frozen_primary(server)
-                case "failover":
-                    server.failover(kill=True, key=key, lag=REPLICA_LAG)
-                case "switchover":
-                    server.failover(kill=False, key=key)
-                    server.revive()  # Until it is a replica, the old primary still takes writes.
-                case "migrate":
-                    server.migrate_slot(key)
                 case _:
-                    raise ValueError(f"Can't carry out {step}.")
+                    _change_primary(server, step, key)
         if step.kind.startswith("failover"):
             server.revive()
+
+    def _lose_data(self, server: RedisServer, step: Step) -> None:
+        snapshot = self._oldest_snapshot if step.kind == "restore-oldest" else NO_DATA
+        if step.kind == "restore":
+            snapshot = take_snapshot(server)
+            time.sleep(DOOMED_TRAFFIC)
+        replace_data(server, snapshot)
+        time.sleep(step.duration)
+        server.start()
+
+
+def _harm(worker: Worker, step: Step) -> Callable[[], None] | None:
+    """Start a fault. If it is one that lasts, return what ends it."""
+    match step.kind, worker.proxy:
+        case "kill", _:
+            worker.kill()
+        case "stop" | "upgrade", _:
+            if code := worker.process.stop():
+                raise RuntimeError(f"{worker.life} exited with code {code} on SIGTERM.")
+        case "freeze", _:
+            worker.process.freeze()
+            return worker.process.thaw
+        case "drop", proxy if proxy:
+            proxy.drop()
+        case "lose-reply", proxy if proxy:
+            _lose_a_reply(proxy, worker)
+        case "silence", proxy if proxy:
+            proxy.silence()
+            return proxy.resume
+        case "silence-existing", proxy if proxy:
+            proxy.silence_existing()
+            return proxy.resume
+        case _:
+            raise ValueError(f"Can't carry out {step}.")
+    return None
+
+
+def _change_primary(server: Any, step: Step, key: bytes) -> None:
+    """Have another server take the key's writes."""
+    match step.kind:
+        case "failover-cut-off":
+            _fail_over_to_a_cut_off_replica(server)
+        case "failover-frozen":
+            _fail_over_from_a_frozen_primary(server)
+        case "failover":
+            server.failover(kill=True, key=key, lag=REPLICA_LAG)
+        case "switchover":
+            server.failover(kill=False, key=key)
+            server.revive()  # Until it is a replica, the old primary still takes writes.
+        case "migrate":
+            server.migrate_slot(key)
+        case _:
+            raise ValueError(f"Can't carry out {step}.")
 
 
 @contextmanager

@@ -2,7 +2,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from ..base import PubSubCommand
-from ..pubsub import conflict, dead, groups, messages, monitoring, retry, show, upkeep
+from ..pubsub import conflict, dead, groups, monitoring, publish, retry, show, tail, upkeep
 
 
 class Command(PubSubCommand):
@@ -12,7 +12,7 @@ class Command(PubSubCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         subcommands = parser.add_subparsers(required=True, metavar="subcommand")
-        for module in (monitoring, show, dead, retry, conflict, groups, messages, upkeep):
+        for module in (monitoring, show, dead, retry, conflict, groups, publish, tail, upkeep):
             module.register(subcommands)
 
     def handle(self, *args: Any, **options: Any) -> None:

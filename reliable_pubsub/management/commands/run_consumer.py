@@ -15,12 +15,13 @@ from ...consumer import preflight
 from ...consumer.loop import Consumer
 from ...consumer.routes import Route
 from ...operations.health import troubles_of
-from ...signals import message_dead, messages_recovered
+from ...signals import Receiver, message_dead, messages_recovered
 from ...telemetry.log import logger
 from ...telemetry.meter import Meter
 from ...transport import location
 from .. import startup
-from ..base import PubSubCommand, seconds, size, whole_number
+from ..arguments import seconds, size, whole_number
+from ..base import PubSubCommand
 from ..liveness import LivenessFile
 from ..reloading import run_with_reloader
 from ..supervising import launch
@@ -89,7 +90,8 @@ class Command(PubSubCommand):
             raise CommandError("A receiver ran past HANDLER_TIMEOUT.", returncode=code)
 
     def _prepare(self, options: dict[str, Any]) -> Consumer:
-        routes, concurrency = self._choose_routes(options), options["concurrency"]
+        routes = self._choose_routes(options)
+        concurrency = options["concurrency"]
         metrics = self._serve_metrics(routes, options, is_parent=False)
         return Consumer(
             routes,
@@ -107,13 +109,15 @@ class Command(PubSubCommand):
         else:
             name = type(self).__module__.rpartition(".")[2]
             command = launch.django_command_line(name, options["verbosity"])
-        routes, processes = self._choose_routes(options), options["processes"] or 1
+        routes = self._choose_routes(options)
+        processes = options["processes"] or 1
         metrics = self._serve_metrics(routes, options, is_parent=True)
         if startup.exports_on_one_port():
             logger.warning(
                 "%s serves only this parent, which runs no receiver. For the consumers' metrics "
                 "set %s, or use --metrics-port with PROMETHEUS_MULTIPROC_DIR.",
-                *(startup.EXPORT_PORT, startup.EXPORT_PORTS),
+                startup.EXPORT_PORT,
+                startup.EXPORT_PORTS,
             )
         orders = Orders(
             channels=list(options["channels"]),
@@ -148,16 +152,13 @@ class Command(PubSubCommand):
 
     def _introduce(self, routes: Sequence[Route]) -> None:
         self.say(f"Redis: {location.describe(get_config())}")
-        self.say(f"Group: {(service := get_config().group)}")
+        self.say(f"Group: {get_config().group}")
         for channel, own in groupby(routes, lambda each: each.channel):
             plain = f" (plain Pub/Sub, backup list {channel.backup_list})"
             self.say(f"Channel: {channel.name}{plain if channel.plain_pubsub else ''}")
             for route in own:
-                for each in route.receivers():
-                    notes = [each.sender.__name__] if isinstance(each.sender, type) else []
-                    notes += [f"group {route.group}"] if route.group != service else []
-                    notes += [f"batches of {each.batching.size}"] if each.batching else []
-                    self.say(f"  {each.name}" + (f" ({', '.join(notes)})" if notes else ""))
+                for receiver in route.receivers():
+                    self.say(f"  {_describe(receiver, route.group)}")
 
     def _name_unread_lists(self, routes: Sequence[Route], names: Sequence[str]) -> None:
         served = {each.channel for each in routes}
@@ -188,6 +189,17 @@ class Command(PubSubCommand):
             raise CommandError(f"Metrics can't be served on {address}:{port}: {error}") from error
         self.say(f"Metrics: http://{address}:{port}/metrics")
         return metrics
+
+
+def _describe(receiver: Receiver, group: str) -> str:
+    notes = []
+    if isinstance(receiver.sender, type):
+        notes.append(receiver.sender.__name__)
+    if group != get_config().group:
+        notes.append(f"group {group}")
+    if receiver.batching:
+        notes.append(f"batches of {receiver.batching.size}")
+    return f"{receiver.name} ({', '.join(notes)})" if notes else receiver.name
 
 
 def _new_meter() -> Meter:

@@ -9,7 +9,7 @@ from django.core.management.base import CommandError
 from ...conf import get_config
 from ...content.records import Delivery
 from ...operations import groups
-from ...operations.failed import Batches, FailedMessages
+from ...operations.failures.base import Batches, FailedMessages
 from ...telemetry.log import brief
 from ..base import PubSubCommand
 from .terminal import Options, table
@@ -28,25 +28,34 @@ def add_arguments(add: Any, noun: str, *, is_list: bool) -> None:
 
 
 class Choice(Generic[M]):
+    """The messages that a command line names: by id, by cause, or all."""
+
     def __init__(self, kind: type[M], options: Options) -> None:
-        ids, cause = options["ids"], options["cause"]
+        ids = options["ids"]
+        cause = options["cause"]
         if bool(ids) == (options["all"] or cause is not None):
             raise CommandError("Give either message ids or --all, or else a --cause.")
         channel = get_config().channel(options["channel"])
         self.group = groups.find(channel, options["group"])
-        self.messages = messages = kind(channel, self.group.name)
+        self.messages = kind(channel, self.group.name)
         self.whose = f"{self.group.name} on {channel.name}"
-        self.count: int = getattr(self.group, kind.state)
+        self.total: int = getattr(self.group, kind.state)
         self.batches: Batches
         if ids:
-            self.batches = messages.with_ids(ids)
+            self.batches = self.messages.with_ids(ids)
             self.count = sum(map(len, self.batches))
         elif cause is None:
-            self.batches = messages.so_far(messages.all())
-        elif counts := [c.messages for c in messages.causes(self.count) if c.name == cause]:
-            self.batches, self.count = messages.so_far(messages.matching(cause=cause)), counts[0]
+            self.count = self.total
+            self.batches = self.messages.so_far(self.messages.all())
         else:
-            raise CommandError(f"No {kind.noun} of {self.whose} has the cause {cause!r}.")
+            self.count = self._count_of(cause)
+            self.batches = self.messages.so_far(self.messages.matching(cause=cause))
+
+    def _count_of(self, cause: str) -> int:
+        for each in self.messages.causes(self.total):
+            if each.name == cause:
+                return each.messages
+        raise CommandError(f"No {self.messages.noun} of {self.whose} has the cause {cause!r}.")
 
 
 def list_messages(
@@ -58,13 +67,15 @@ def list_messages(
     choice = Choice(kind, options | {"all": not options["ids"]})
     command.say(f"{kind.noun.capitalize()}s of {choice.whose}: {choice.count:,}")
     if options["by_cause"]:
-        causes = choice.messages.causes(getattr(choice.group, kind.state))
-        rows = [(c.name, f"{c.messages:,}", c.receiver or "-", brief(c.error, 120)) for c in causes]
+        rows = [
+            (cause.name, f"{cause.messages:,}", cause.receiver or "-", brief(cause.error, 120))
+            for cause in choice.messages.causes(choice.total)
+        ]
         return table(command, ("CAUSE", "MESSAGES", "RECEIVER", "ERROR"), rows)
-    # Unlike an action, a list keeps those that fail again while it is read.
-    batches = (
-        choice.batches if options["ids"] else choice.messages.matching(cause=options["cause"] or "")
-    )
+    if options["ids"]:
+        batches = choice.batches
+    else:  # Unlike an action, a list keeps those that fail again while it is read.
+        batches = choice.messages.matching(cause=options["cause"] or "")
     for message in chain.from_iterable(batches):
         error = brief(message.report.error, 120)
         command.say(f"{message.id}  {time_of(message)}  attempts: {message.attempts}  {error}")

@@ -3,7 +3,7 @@
 from itertools import chain
 from typing import Any
 
-from ...operations.dead_letters import DeadLetters, died_at
+from ...operations.failures.dead_letters import DeadLetters, died_at
 from ...operations.wording import body_text, counted, when
 from ..base import PubSubCommand
 from .choosing import Choice, add_arguments, list_messages

@@ -11,7 +11,8 @@ from ...conf import get_config
 from ...exceptions import OperationError
 from ...operations import groups
 from ...operations.wording import age, counted, when
-from ..base import PubSubCommand, seconds
+from ..arguments import seconds
+from ..base import PubSubCommand
 from .terminal import Options, agrees, asks, confirm, progress, subcommand
 
 
@@ -48,7 +49,8 @@ def _moment(text: str) -> datetime:
         except argparse.ArgumentTypeError:
             advice = "a duration such as 15m, nor a time such as 2026-01-31T09:00"
             raise argparse.ArgumentTypeError(f"{text!r} is neither {advice}") from None
-    time = timezone.make_aware(time) if timezone.is_naive(time) else time
+    if timezone.is_naive(time):
+        time = timezone.make_aware(time)
     if time > datetime.now(UTC):
         raise argparse.ArgumentTypeError(f"{time.isoformat()} is in the future")
     return time
@@ -56,7 +58,8 @@ def _moment(text: str) -> datetime:
 
 def pause(command: PubSubCommand, options: Options) -> None:
     """Start no more messages for a group. Running ones finish, and publishing goes on."""
-    channel, length = get_config().channel(options["channel"]), options["for"]
+    channel = get_config().channel(options["channel"])
+    length = options["for"]
     name = groups.find(channel, options["group"]).name
     groups.pause(channel, name, length, "pubsub pause")
     until = "until `pubsub resume`" if length is None else f"for {age(length)}"
@@ -68,7 +71,8 @@ def resume(command: PubSubCommand, options: Options) -> None:
     channel = get_config().channel(options["channel"])
     name = groups.find(channel, options["group"]).name
     what = f"{name} on {channel.name}"
-    command.say(f"Resumed {what}." if groups.resume(channel, name) else f"{what} was not paused.")
+    was_paused = groups.resume(channel, name)
+    command.say(f"Resumed {what}." if was_paused else f"{what} was not paused.")
 
 
 def add_group(command: PubSubCommand, options: Options) -> None:
@@ -85,12 +89,14 @@ def remove(command: PubSubCommand, options: Options) -> None:
     """Remove a group, with all that it has not finished."""
     channel = get_config().channel(options["channel"])
     group = groups.find(channel, options["group"])
-    if alive := ", ".join(consumer.name for consumer in group.consumers):
+    if group.consumers:
+        alive = ", ".join(consumer.name for consumer in group.consumers)
         raise OperationError(
             f"Group {group.name!r} has a live consumer, which would add it again. Stop {alive}."
         )
     count = group.backlog + group.in_flight + group.retrying + group.dead
-    what, noun = f"{group.name} from {channel.name}", "unfinished message"
+    what = f"{group.name} from {channel.name}"
+    noun = "unfinished message"
     confirm(command, options, f"Remove {what}, with its {counted(count, noun)}?")
     count = progress(command, groups.remove(channel, group.name), count)
     command.say(f"Removed {what}, with {counted(count, noun)}.")
@@ -110,10 +116,11 @@ def rewind(command: PubSubCommand, options: Options) -> None:
         forget = asks(options) and agrees(command, "Forget them, so that they run again?")
     elif forget:
         confirm(command, options, "Delete these messages' log rows, so that they run again?")
-    since, kept_since = options["since"], groups.kept_since(channel)
+    since = options["since"]
+    kept_since = groups.kept_since(channel)
     count = progress(command, groups.rewind(channel, group.name, since, forget))
     command.say(f"Rewound {group.name} on {channel.name} by {counted(count, 'message')}.")
-    if kept_since and not (since and since > kept_since):
+    if kept_since and (since is None or since <= kept_since):
         command.say(
             f"Those from before {when(kept_since)} are no longer kept: see HISTORY and HISTORY_TTL."
         )

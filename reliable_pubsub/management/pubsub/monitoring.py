@@ -11,7 +11,8 @@ from ...operations import health
 from ...operations.status import Status
 from ...operations.wording import age, blocked_keys, counted, pause_end
 from ...telemetry.log import printable
-from ..base import PubSubCommand, seconds
+from ..arguments import seconds
+from ..base import PubSubCommand
 from .terminal import Options, subcommand, table, while_it_is_read
 
 HEADER = ("CHANNEL", "GROUP", "BACKLOG", "OLDEST", "IN FLIGHT", "RETRYING", "DEAD", "CONSUMERS")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...operations.retries import Retries, next_attempt
+from ...operations.failures.retries import Retries, next_attempt
 from ...operations.wording import counted
 from ..base import PubSubCommand
 from .choosing import Choice, add_arguments, list_messages

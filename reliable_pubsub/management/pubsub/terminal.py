@@ -44,9 +44,9 @@ def _allow_options_anywhere(parser: Any) -> None:
         parser.parse_known_args = usual  # The intermixed parser calls it.
         try:
             parsed, left_over = usual(args, namespace)
-            return (
-                parser.parse_known_intermixed_args(args, namespace) if left_over else (parsed, [])
-            )
+            if left_over:
+                return parser.parse_known_intermixed_args(args, namespace)
+            return parsed, []
         finally:
             parser.parse_known_args = parse
 
@@ -93,7 +93,8 @@ def confirm(command: PubSubCommand, options: Options, question: str) -> None:
 
 def progress(command: PubSubCommand, counts: Iterable[int], expected: int = 0) -> int:
     """Run through the batches, showing the sum after the first few and then once a second."""
-    total, due = 0, 0.0
+    total = 0
+    due = 0.0
     for count in counts:
         total += count
         if total >= 1000 and monotonic() > due:

@@ -16,7 +16,8 @@ from ...operations.wording import counted
 from ...outbox import rows as outbox
 from ...outbox.relay import relay_all
 from ...telemetry.log import printable
-from ..base import PubSubCommand, seconds
+from ..arguments import seconds
+from ..base import PubSubCommand
 from .terminal import Options, confirm, progress, subcommand
 
 

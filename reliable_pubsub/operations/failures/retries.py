@@ -1,9 +1,9 @@
 """Runs a group's retrying messages ahead of their time."""
 
-from ..broker import dead
-from ..content.records import Delivery, moment
-from .failed import FailedMessages
-from .wording import when
+from ...broker import dead
+from ...content.records import Delivery, moment
+from ..wording import when
+from .base import FailedMessages
 
 
 class Retries(FailedMessages):

@@ -1,7 +1,5 @@
-"""pubsub publish, pubsub tail"""
+"""pubsub publish"""
 
-import contextlib
-import json
 import os
 import re
 import sys
@@ -17,12 +15,10 @@ from ...conf import Channel, get_config
 from ...content import codec, unreadable
 from ...content.entries import prepare
 from ...message import Outgoing
-from ...operations.tail import tail
-from ...operations.wording import body_text
 from ...publishing.publisher import publish, publish_many
 from ...telemetry.log import printable
-from ..base import PubSubCommand, whole_number
-from .terminal import Options, subcommand, while_it_is_read
+from ..base import PubSubCommand
+from .terminal import Options, subcommand
 
 LINE_END = re.compile(r"\r\n?|\n")  # splitlines() would also cut at characters that JSON may hold.
 ENCODING_ADVICE = "Save the file as UTF-8, or give its --encoding, such as utf-16 or cp1252."
@@ -37,19 +33,12 @@ def register(parent: Any) -> None:
     add("--id", help="The id of the one message.")
     add("--header", action="append", default=[], metavar="NAME=VALUE")
 
-    add = subcommand(parent, "tail", follow)
-    add("channel")
-    add("-n", "--last", type=whole_number(0, 10**9), default=10, help="Kept ones to start with.")
-    add("--no-follow", action="store_true", help="Exit after those.")
-    add("--json", action="store_true", help="Print JSON Lines.")
-
 
 def send(command: PubSubCommand, options: Options) -> None:
     """Publish one message, or one for each line of a file. A bad line stops them all."""
-    channel, data = get_config().channel(options["channel"]), options["data"]
-    if bad := [each for each in options["header"] if "=" not in each]:
-        raise CommandError(f"A header is NAME=VALUE, not {bad[0]!r}.")
-    headers = dict(each.split("=", 1) for each in options["header"])
+    channel = get_config().channel(options["channel"])
+    headers = _headers(options["header"])
+    data = options["data"]
     if data not in (None, "-"):
         if options["file"]:
             raise CommandError("Give either a message or --file.")
@@ -66,6 +55,16 @@ def send(command: PubSubCommand, options: Options) -> None:
     text = _read(options["file"] or "-", options["encoding"])
     items = [Outgoing(value, headers=headers) for value in _values(channel, text)]
     command.say(f"Published {len(publish_many(channel.name, items)):,}.")
+
+
+def _headers(given: list[str]) -> dict[str, str]:
+    headers = {}
+    for each in given:
+        name, equals, value = each.partition("=")
+        if not equals:
+            raise CommandError(f"A header is NAME=VALUE, not {each!r}.")
+        headers[name] = value
+    return headers
 
 
 def _read(name: str, encoding: str) -> str:
@@ -110,13 +109,3 @@ def _parse(channel: Channel, raw: bytes) -> Any:
         advice = ". To split an array into lines, use jq -c '.[]'" if raw.strip() == b"[" else ""
         raise ValueError(f"not one JSON value ({error}){advice}") from error
     return msgspec.Raw(raw.strip())  # As written, so that long numbers keep their digits.
-
-
-def follow(command: PubSubCommand, options: Options) -> None:
-    """Print a channel's messages as they come. No group loses any."""
-    channel = get_config().channel(options["channel"])
-    with contextlib.suppress(KeyboardInterrupt), while_it_is_read():
-        for each in tail(channel, options["last"], not options["no_follow"]):
-            when, body = each.published_at.isoformat(timespec="milliseconds"), body_text(each.body)
-            fields = {"id": each.id, "published_at": when, "headers": each.headers, "body": body}
-            command.say(json.dumps(fields) if options["json"] else f"{when}  {each.id}  {body}")

@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..broker.dead import StoredCause
-from ..content.records import Delivery
+from ...broker.dead import StoredCause
+from ...content.records import Delivery
 
-PLACE_LENGTH = 12  # A stored name starts with a hash of the place in the code: see exchange.py.
+# A stored name is a hash of the place in the code, and then one of the error's wording.
+PLACE_LENGTH = 12
 MOST_WORDINGS = 5  # With more at one place, the words must be the messages' own.
 RARE = 0.01  # Among so many, a wording with a smaller share gets no row of its own.
 UNKNOWN = "none"
 
 
 class Cause(NamedTuple):
-    name: str  # Parts joined by dots: stored names, or a place less some as "place-wording".
+    # One or more parts, joined by dots. Each is a stored name, or else a place followed by the
+    # wordings that are left out of it, as in "place-wording-wording".
+    name: str
     messages: int
     receiver: str
     error: str  # Of one of the messages.
@@ -28,11 +31,13 @@ def summarize(stored: Sequence[StoredCause], total: int) -> list[Cause]:
     for place, alike in places.items():
         for cause in _of_place(place, alike):
             # Those that differ only in what else succeeded or failed would read the same.
-            if same := found.get(key := (cause.receiver, cause.error)):
+            key = (cause.receiver, cause.error)
+            if same := found.get(key):
                 cause = Cause(f"{same.name}.{cause.name}", same.messages + cause.messages, *key)
             found[key] = cause
     causes = list(found.values())
-    if (rest := total - sum(each.messages for each in causes)) > 0:
+    rest = total - sum(each.messages for each in causes)
+    if rest > 0:
         causes.append(Cause(UNKNOWN, rest, "", "Not grouped: they failed under an earlier release"))
     return sorted(causes, key=lambda each: -each.messages)
 
@@ -45,7 +50,8 @@ def _of_place(place: str, alike: list[StoredCause]) -> list[Cause]:
         own.sort(key=lambda each: -each.messages)
         own = [each for each in own[:MOST_WORDINGS] if each.messages >= least]
     causes = [Cause(name, count, report.receiver, report.error) for name, count, report in own]
-    if rest := [each for each in alike if each not in own]:
+    rest = [each for each in alike if each not in own]
+    if rest:
         name = "-".join([place, *sorted(each.name[PLACE_LENGTH:] for each in own)])
         report = max(rest, key=lambda each: each.messages).report
         count = sum(each.messages for each in rest)
@@ -55,9 +61,11 @@ def _of_place(place: str, alike: list[StoredCause]) -> list[Cause]:
 
 
 def has(message: Delivery, cause: str) -> bool:
-    name = message.record.cause or UNKNOWN
-    parts = (part.split("-") for part in cause.split("."))
-    return any(
-        start and name.startswith(start) and name[PLACE_LENGTH:] not in left_out
-        for start, *left_out in parts
-    )
+    """Tell whether a message belongs to the Cause of this name."""
+    stored = message.record.cause or UNKNOWN
+    wording = stored[PLACE_LENGTH:]
+    for part in cause.split("."):
+        start, *left_out = part.split("-")
+        if start and stored.startswith(start) and wording not in left_out:
+            return True
+    return False

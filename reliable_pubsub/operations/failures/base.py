@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import ClassVar
 
-from ..broker import dead, inspection, whereabouts
-from ..conf import Channel
-from ..content.records import Delivery
-from ..exceptions import OperationError
+from ...broker import dead, inspection, whereabouts
+from ...conf import Channel
+from ...content.records import Delivery
+from ...exceptions import OperationError
 from . import causes
 from .search import Search
 
@@ -21,7 +21,8 @@ class FailedMessages(ABC):
     noun: ClassVar[str]
 
     def __init__(self, channel: Channel, group: str) -> None:
-        self.channel, self.group = channel, group
+        self.channel = channel
+        self.group = group
 
     @staticmethod
     @abstractmethod
@@ -53,7 +54,9 @@ class FailedMessages(ABC):
         batches = self.all()
         if cause:
             batches = _filter(batches, lambda message: causes.has(message, cause))
-        return _filter(batches, Search(self.channel, self.group, text).matches) if text else batches
+        if text:
+            batches = _filter(batches, Search(self.channel, self.group, text).matches)
+        return batches
 
     def named(self, names: Iterable[str]) -> Iterator[list[Delivery]]:
         for name in dict.fromkeys(names):
@@ -64,7 +67,8 @@ class FailedMessages(ABC):
     def with_ids(self, ids: Collection[str]) -> list[list[Delivery]]:
         wanted = set(ids)
         batches = list(_filter(self.all(), lambda message: message.id in wanted))
-        if missing := wanted - {message.id for batch in batches for message in batch}:
+        missing = wanted - {message.id for batch in batches for message in batch}
+        if missing:
             raise OperationError(
                 f"{min(missing)!r} is no {self.noun} of {self.group!r} on {self.channel.name!r}. "
                 "`pubsub show` says where it is."
@@ -76,4 +80,7 @@ class FailedMessages(ABC):
 
 
 def _filter(batches: Batches, keep: Callable[[Delivery], bool]) -> Iterator[list[Delivery]]:
-    return filter(None, ([each for each in batch if keep(each)] for batch in batches))
+    for batch in batches:
+        kept = [each for each in batch if keep(each)]
+        if kept:
+            yield kept

@@ -2,9 +2,9 @@
 
 from datetime import datetime
 
-from ..broker import dead
-from ..content.records import Delivery, moment
-from .failed import FailedMessages
+from ...broker import dead
+from ...content.records import Delivery, moment
+from .base import FailedMessages
 
 
 class DeadLetters(FailedMessages):
