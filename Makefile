@@ -7,13 +7,17 @@ ARGS ?=
 RUN = $(VENV)/bin/python -m
 METADATA = setup.cfg pyproject.toml
 
-.PHONY: test lint demo dashboard chaos bench
+.PHONY: test test-quick lint demo dashboard chaos bench
 
 test: $(VENV)/.installed-test
 	$(RUN) tools.testbed.programs redis postgres pgbouncer mariadb chromium
 	@# The tests start a thousand processes, which may be barred from caching bytecode.
 	$(RUN) compileall -q reliable_pubsub example_project tools
 	$(RUN) pytest -n 3 $(ARGS)
+
+test-quick: $(VENV)/.installed-test
+	$(RUN) tools.testbed.programs redis
+	$(RUN) pytest -n 3 -p tests.support.quick $(ARGS)
 
 # mypy reads the types of the optional dependencies, which come with the tests'.
 lint: $(VENV)/.installed-test $(VENV)/.installed-lint

@@ -1,4 +1,5 @@
 import itertools
+import signal
 import threading
 
 import pytest
@@ -19,6 +20,12 @@ from tools.testbed.waiting import wait_for
 install_mysql_driver()
 
 _database_numbers = itertools.count()
+
+
+def pytest_configure():
+    # A script's background jobs ignore SIGINT, and so would every process that the tests start.
+    # An ignored signal is inherited, whereas a handled one goes back to its default.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
@@ -72,11 +79,10 @@ def project(tmp_path, redis, settings, django_db_setup, django_db_blocker):
 
 def _database_server(kind):
     try:
-        server = kind().start()
+        with kind() as server:
+            yield server
     except MissingProgram as error:
         skip_or_fail(error)
-    yield server
-    server.close()
 
 
 @pytest.fixture(scope="session")

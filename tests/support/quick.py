@@ -1,0 +1,22 @@
+"""
+The pytest plugin of `make test-quick`: it skips a test at the moment that it starts a process.
+
+The one shared Redis server is started first, so the tests that need only that still run.
+"""
+
+import os
+import subprocess
+
+import pytest
+
+
+def _skip(*args, **kwargs):
+    pytest.skip("it starts a process")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _start_no_processes(shared_single):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(subprocess.Popen, "__init__", _skip)
+        patch.setattr(os, "fork", _skip)
+        yield
