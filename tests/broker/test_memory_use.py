@@ -33,8 +33,9 @@ def call_the_gateway(data, depth=20):
 @pytest.mark.parametrize("attempts", [1, 2], ids=["dead", "retrying"])
 @pytest.mark.parametrize("history", [10_000, 0])
 def test_a_failed_message_takes_under_900_bytes_more_and_has_a_traceback(
-    project, client, attempts, history
+    project, client, caplog, attempts, history
 ):
+    caplog.set_level("CRITICAL", "reliable_pubsub")  # Formatting a thousand tracebacks is slow.
     project.configure(
         {"orders": {"MAX_ATTEMPTS": attempts, "RETRY_DELAY": 3600, "HISTORY": history}}
     )

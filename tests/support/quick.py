@@ -14,6 +14,13 @@ def _skip(*args, **kwargs):
     pytest.skip("it starts a process")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    # Playwright can't be stopped half-way: it would leave its event loop running in this thread.
+    if "browser" in item.fixturenames:
+        _skip()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _start_no_processes(shared_single):
     with pytest.MonkeyPatch.context() as patch:

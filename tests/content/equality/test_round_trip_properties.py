@@ -14,7 +14,7 @@ from pydantic import SecretStr
 
 from reliable_pubsub import InvalidMessage
 from reliable_pubsub.content import codec
-from tests.content.kinds import (
+from tests.content.equality.kinds import (
     EVERY_KIND,
     define,
     routes,
