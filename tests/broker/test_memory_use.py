@@ -52,11 +52,12 @@ def test_a_failed_message_takes_under_900_bytes_more_and_has_a_traceback(
 
     row = project.status()
     assert (used(client) - waiting) / (row.dead + row.retrying) < 900
-    for letter in dead_letters()[1:3]:
+    letters = dead_letters()
+    for letter in letters[1:3]:
         assert f"order {letter.position - 1} was refused" in letter.report.error
         assert letter.report.traceback.startswith(BORROWED_TRACEBACK)
         assert "in call_the_gateway" in letter.report.traceback
-    assert len(dead_letters()) == (COUNT - 1 if attempts == 1 else 0)
+    assert len(letters) == (COUNT - 1 if attempts == 1 else 0)
 
 
 def test_a_traceback_goes_with_the_last_message_that_has_it(project, client):
