@@ -33,8 +33,9 @@ def call_the_gateway(data, depth=20):
 @pytest.mark.parametrize("attempts", [1, 2], ids=["dead", "retrying"])
 @pytest.mark.parametrize("history", [10_000, 0])
 def test_a_failed_message_takes_under_900_bytes_more_and_has_a_traceback(
-    project, client, attempts, history
+    project, client, caplog, attempts, history
 ):
+    caplog.set_level("CRITICAL", "reliable_pubsub")  # Formatting a thousand tracebacks is slow.
     project.configure(
         {"orders": {"MAX_ATTEMPTS": attempts, "RETRY_DELAY": 3600, "HISTORY": history}}
     )
@@ -51,11 +52,12 @@ def test_a_failed_message_takes_under_900_bytes_more_and_has_a_traceback(
 
     row = project.status()
     assert (used(client) - waiting) / (row.dead + row.retrying) < 900
-    for letter in dead_letters()[1:3]:
+    letters = dead_letters()
+    for letter in letters[1:3]:
         assert f"order {letter.position - 1} was refused" in letter.report.error
         assert letter.report.traceback.startswith(BORROWED_TRACEBACK)
         assert "in call_the_gateway" in letter.report.traceback
-    assert len(dead_letters()) == (COUNT - 1 if attempts == 1 else 0)
+    assert len(letters) == (COUNT - 1 if attempts == 1 else 0)
 
 
 def test_a_traceback_goes_with_the_last_message_that_has_it(project, client):
