@@ -2,10 +2,12 @@ from typing import Any
 
 from django.apps import AppConfig
 from django.core import checks
+from django.core.signals import request_started
 from django.utils.module_loading import autodiscover_modules
 
 from .checks import check_settings
 from .management import startup
+from .outbox.sweeping import background
 from .testing import mode
 
 
@@ -21,4 +23,5 @@ class ReliablePubSubConfig(AppConfig):
     def ready(self) -> None:
         mode.install(self)
         checks.register(check_settings, "reliable_pubsub")
+        request_started.connect(background.start_for_request)
         autodiscover_modules("receivers")

@@ -14,11 +14,10 @@ from .conf.environment import PRODUCTION, pinned
 from .conf.values import nearest, signature
 from .consumer import routes
 from .content.equality import losses
-from .db.tables import aliases_in_use, is_dummy
+from .db.tables import VENDORS, aliases_in_use, is_dummy
 from .transport import location
 
 SIGNALS = [getattr(signals, name) for name in signals.__all__]
-VENDORS = ("postgresql", "mysql", "sqlite")
 # By its name, such a field differs for every message, whatever the type.
 UNIQUE_FIELD = re.compile(r"(?i)(event|message|msg)[_-]?(uu)?id")
 

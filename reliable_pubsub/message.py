@@ -22,13 +22,15 @@ Delay = float | timedelta
 
 
 class Outgoing(msgspec.Struct, frozen=True):
-    """An item of `publish_many()` that has an id, headers or a delay."""
+    """An item of `publish_many()` that has any of `publish()`'s options."""
 
     data: Any
     id: Id | None = None
     headers: Mapping[str, str] | None = None
     delay: Delay | None = None
     at: datetime | None = None
+    debounce_key: Id | None = None
+    to: str | None = None
 
 
 class Message(msgspec.Struct, Generic[T], frozen=True):

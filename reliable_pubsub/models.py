@@ -6,6 +6,8 @@ from .conf import get_config
 from .content.identity import MAX_ID_LENGTH
 from .telemetry.log import printable
 
+MAX_RECEIPT_LENGTH = MAX_ID_LENGTH + 20  # Those of 0.2.0 have the id in them.
+
 M = TypeVar("M", bound=models.Model)
 
 
@@ -38,7 +40,8 @@ class SparseIndex(models.Index):
     def create_sql(self, model: Any, schema_editor: Any, using: str = "", **kwargs: Any) -> Any:
         index = models.Index(fields=self.fields, name=self.name)
         if schema_editor.connection.features.supports_partial_indexes:
-            index.condition = models.Q((f"{self.fields[-1]}__isnull", False))
+            nullable = [name for name in self.fields if model._meta.get_field(name).null]
+            index.condition = models.Q(*[(f"{name}__isnull", False) for name in nullable])
         return index.create_sql(model, schema_editor, using, **kwargs)
 
 
@@ -73,23 +76,104 @@ class ProcessedMessage(models.Model):
 
 
 class OutboxMessage(models.Model):
-    """A message that went through the outbox, until every group is known to have finished it."""
+    """A message that is kept until every group has finished it. See outbox/rows.py."""
+
+    channel = NameField(max_length=200)
+    message_id = NameField(max_length=MAX_ID_LENGTH)
+    body = models.BinaryField()
+
+    receipt = NameField(max_length=MAX_RECEIPT_LENGTH, editable=False)
+    extras = models.BinaryField()  # The rest of its entry, as JSON.
+    key_hash = models.BigIntegerField(null=True, editable=False)  # Of its ordering key.
+    # Where the sweeper has seen it in Redis. Both are 0 until then.
+    era = models.IntegerField(db_default=0, editable=False)
+    position = models.BigIntegerField(db_default=0, editable=False)
+
+    objects: Any = Manager()
+
+    class Meta:
+        db_table = "reliable_pubsub_outbox"
+        indexes = [
+            models.Index(fields=["channel", "era", "position", "id"], name="pubsub_outbox_place"),
+            SparseIndex(fields=["key_hash", "id"], name="pubsub_outbox_key"),
+        ]
+
+    def __str__(self) -> str:
+        return printable(f"{self.message_id} on {self.channel}")
+
+
+class Timer(models.Model):
+    """A delayed message, and for DEDUP_TTL afterwards a mark of its id. See outbox/timers.py."""
+
+    channel = NameField(max_length=200)
+    message_id = NameField(max_length=MAX_ID_LENGTH)
+    # NULL for a timer from before there were scopes, which belongs to every tenant.
+    scope = NameField(max_length=MAX_ID_LENGTH, null=True)
+    # A hash of the channel, the scope, and the id or the debounce key.
+    slot = models.CharField(max_length=32)
+    state = models.SmallIntegerField()
+    due = models.BigIntegerField()  # In ms. For a mark, that is when it expires.
+    set_at = models.BigIntegerField()  # In ns. It orders timers that are due together.
+    ending = models.CharField(max_length=10, db_default="")  # How a mark came about.
+    checksum = models.BigIntegerField()
+
+    # These become its outbox row's.
+    body = models.BinaryField()
+    receipt = NameField(max_length=MAX_RECEIPT_LENGTH)
+    extras = models.BinaryField()
+    key_hash = models.BigIntegerField(null=True)
+
+    objects: Any = Manager()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["slot"], name="pubsub_timer_slot")]
+        indexes = [
+            models.Index(fields=["channel", "state", "due", "set_at"], name="pubsub_timer_due"),
+            models.Index(fields=["message_id"], name="pubsub_timer_id"),
+        ]
+
+    def __str__(self) -> str:
+        return printable(f"{self.message_id} on {self.channel}")
+
+
+class SweeperSeat(models.Model):
+    """Says which process sweeps a channel's outbox, and keeps its notes. See outbox/seats.py."""
+
+    channel = NameField(max_length=200, primary_key=True)
+    holder = models.CharField(max_length=32, default="")
+    expires_at = models.DateTimeField()
+    redis = models.CharField(max_length=32, default="")  # A hash of the holder's Redis's address.
+    checkpoint = models.CharField(max_length=64, default="")
+    notes = models.BinaryField(default=b"{}")  # As JSON.
+
+    objects: Any = Manager()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return printable(self.channel)
+
+
+class FormerOutboxMessage(models.Model):
+    """The outbox of 0.1.0 and 0.2.0, which may still write to it. See outbox/old_formats.py."""
 
     channel = NameField(max_length=200)
     message_id = NameField(max_length=MAX_ID_LENGTH)
     body = models.BinaryField()
     created_at = models.DateTimeField()
-
     generated = models.BooleanField(editable=False)
-    extras = models.TextField(editable=False)  # The stream entry's optional fields, as JSON.
+    extras = models.TextField(editable=False)
     size = models.PositiveIntegerField(editable=False)
-    stage = models.SmallIntegerField(db_default=0, editable=False)  # See db.outbox.Stage.
-    # When a delayed message is due, in ms. NULL once a sweep has seen that time pass.
+    stage = models.SmallIntegerField(db_default=0, editable=False)
     due = models.BigIntegerField(null=True, editable=False)
 
     objects: Any = Manager()
 
     class Meta:
+        db_table = "reliable_pubsub_outboxmessage"
+        default_permissions = ()
         indexes = [
             models.Index(fields=["channel", "stage", "id"], name="pubsub_outbox_stage"),
             models.Index(fields=["message_id"], name="pubsub_outbox_id"),

@@ -3,7 +3,7 @@
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 
-from ..broker import schedule
+from ..operations import scheduled
 from ..operations.wording import size, when
 from ..telemetry.log import printable
 from . import pages
@@ -14,9 +14,9 @@ from .message import MessageView
 
 class ScheduledListing(Listing):
     def get(self, request: HttpRequest) -> HttpResponse:
-        [(total, _)] = schedule.counts([self.channel])
+        total = scheduled.count(self.channel)
         page = Paginator(range(total), PAGE_SIZE).get_page(number(request.GET.get("p", "1")))
-        found = schedule.page(self.channel, page.start_index() - 1, page.end_index())
+        found = scheduled.page(self.channel, page.start_index() - 1, page.end_index())
         rows = [
             {
                 "id": printable(each.id),
@@ -42,7 +42,9 @@ class ScheduledListing(Listing):
 
 class ScheduledDetail(MessageView):
     def get(self, request: HttpRequest) -> HttpResponse:
-        found = schedule.find(self.channel, request.GET.get("id", ""), request.GET.get("scope", ""))
+        id, scope = request.GET.get("id", ""), request.GET.get("scope", "")
+        in_any_scope = [] if "\0" in id else scheduled.with_id(self.channel, id, [scope])
+        found = next((each for each in in_any_scope if each.details.scope == scope), None)
         if found is None or (body := found.read_body()) is None:
             return self.gone()
         fields = {"Channel": self.channel.name, "State": "Scheduled."}

@@ -1,4 +1,4 @@
-"""Read-only lists of the two tables, whose queries stay on indexes."""
+"""Read-only lists of the two tables."""
 
 import json
 from typing import Any
@@ -12,21 +12,14 @@ from django.utils.functional import cached_property
 from django.utils.html import format_html
 
 from ..conf import get_config
+from ..content.records import moment
 from ..models import OutboxMessage, ProcessedMessage
 from ..operations.wording import body_text, when
-from ..outbox.rows import Stage
+from ..outbox.tables import rows as outbox_rows
 from ..telemetry.log import brief, printable
 from .message import BODY_SHOWN
 
 MOST_LISTED = 10_000
-STAGES: dict[int, str] = {
-    Stage.CANCEL: "A cancellation, not checked yet",
-    Stage.LOST: "Lost by Redis",
-    Stage.NEW: "Not checked yet",
-    Stage.STORED: "In Redis",
-    Stage.DELAYED: "Retrying, parked or dead",
-    Stage.SCHEDULED: "Scheduled or cancelled",
-}
 
 
 class CappedPaginator(Paginator):  # type: ignore[type-arg]
@@ -118,15 +111,15 @@ class ProcessedMessageAdmin(TableAdmin):
 
 class OutboxMessageAdmin(TableAdmin):
     large_field = "body"
-    list_display = ("shown_id", "channel", "size", "created", "shown_stage")
+    list_display = ("shown_id", "channel", "created", "shown_state")
     fields = (*list_display, "shown_body")
 
     def created(self, row: OutboxMessage) -> str:
-        return when(row.created_at)
+        return when(moment(outbox_rows.time_of(row.receipt)))
 
     @admin.display(description="when last checked")
-    def shown_stage(self, row: OutboxMessage) -> str:
-        return STAGES.get(row.stage, self.get_empty_value_display())
+    def shown_state(self, row: OutboxMessage) -> str:
+        return "Not checked yet" if row.era == outbox_rows.NEW else "In Redis"
 
     @admin.display(description="body")
     def shown_body(self, row: OutboxMessage) -> str:

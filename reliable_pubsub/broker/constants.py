@@ -24,11 +24,5 @@ HELD_BY_OLDER_CONSUMERS = "older consumers"
 HELD_BY_NEWER_FORMAT = "newer format"
 HELD_BY_CONVERSION = "conversion"
 
-# How far a group has got with the message of an outbox row.
-ROW_MISSING = 0
-ROW_UNREAD = 1
-ROW_HELD_UP = 2
-ROW_UNDER_WAY = 3
-ROW_FINISHED = 4
-
+MISSING_RECEIPT = -1  # In place of a position.
 OLD_RECORD_ERROR = "OLDRECORD"  # A failed message's record is still as 0.1.0 wrote it.

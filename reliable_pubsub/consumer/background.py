@@ -1,23 +1,19 @@
-"""The threads that run recovery passes and relay the outbox."""
+"""The thread that runs recovery passes."""
 
-import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from time import monotonic
 
-from django.db import Error as DatabaseError
 from django.db import connections
 
 from ..conf import Channel, get_config
 from ..db import health
 from ..operations.recovery import Findings, recover
-from ..outbox import relay
 from ..plain.listener import Listener
+from ..runtime.waker import Waker
 from ..telemetry.log import Outage
-from ..telemetry.tracing import untraced
 from .pauses import Pauses
 from .state import State
-from .waker import Waker
 
 
 class Recoverer:
@@ -111,28 +107,3 @@ class Recoverer:
             self._outage.failed(error, self)
         else:
             self._outage.ended(self)
-
-
-@untraced()  # `pubsub relay` runs it too.
-def relay_until(stop: threading.Event, on_pass: Callable[[], None] = lambda: None) -> None:
-    """Relay on the timer. This has its own thread, so that a hung database holds up no other."""
-    outage, reason = Outage("The outbox can't be read"), "startup"
-    interval = get_config().recovery_interval
-    while not stop.is_set():
-        health.refresh()
-        until = monotonic() + 1
-        try:
-            sent, _ = relay.relay_all(until)
-        except DatabaseError as error:
-            outage.failed(error)
-            health.heal()
-        else:
-            outage.ended()
-            Findings(Counter(sent)).report(reason)
-            if sent and monotonic() > until:
-                continue
-        reason = "interval"
-        on_pass()
-        health.return_pooled()
-        stop.wait(interval)
-    connections.close_all()

@@ -10,6 +10,7 @@ from ..broker.roster import losses
 from ..broker.scripts import base_key
 from ..conf import Channel, get_config
 from ..exceptions import BrokerError, Refused, Unavailable
+from ..runtime.waker import Waker
 from ..telemetry.log import Outage, about, logger
 from ..transport.client import get_client
 from ..transport.link import SILENCE
@@ -17,7 +18,6 @@ from ..transport.subscription import Subscription
 from .lane import Lane, Request, Shard
 from .places import Job
 from .state import Phase, State
-from .waker import Waker
 from .workers import Workers
 
 MAX_UNSET_KEYS = 2000
@@ -151,7 +151,7 @@ class Exchanger:
         if reply.missed is not None:
             roster.log_registration(request.lane.channel, request.lane.group, reply.missed)
         # Before a message runs, so that no group that Redis has forgotten is left without it.
-        roster.is_current(request.lane.channel, reply.roster_version, monotonic() + SILENCE)
+        roster.keep_up(request.lane.channel, reply.roster_version, monotonic() + SILENCE)
         if reply.held == constants.HELD_BY_CONVERSION:
             return self._convert(request.lane, reply)
         return reply

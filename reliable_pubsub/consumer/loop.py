@@ -13,13 +13,14 @@ from ..conf import get_config
 from ..db import health
 from ..exceptions import BrokerError, OperationError, Refused
 from ..operations.recovery import recover_now
+from ..outbox.sweeping import background as sweeping
 from ..runtime.backoff import backoff
 from ..telemetry.flushing import flush_and_exit
 from ..telemetry.log import Outage, logger
 from ..telemetry.meter import Meter
 from ..telemetry.tracing import untraced
 from . import hang_timer, preflight
-from .background import Recoverer, relay_until
+from .background import Recoverer
 from .exchanger import Exchanger, shard_key
 from .hang_timer import HangTimer
 from .lane import Request, Shard
@@ -81,7 +82,6 @@ class Consumer:
         )
         self._exchangers: set[Exchanger] = set()
         self._recovery: threading.Thread | None = None
-        self._stop_relay = threading.Event()
 
     def run(self) -> int:
         """Consume until stopped or, in a burst, until nothing is ready. Return the exit code."""
@@ -176,10 +176,10 @@ class Consumer:
 
     def _serve(self) -> None:
         self._recovery = spawn("recovery", self._recoverer.run)
-        relayed = threading.Event()
-        spawn("relay", lambda: relay_until(self._stop_relay, relayed.set))
+        sweeping.start(even_in_tests=True)
         if any(lane.retry_at < monotonic() + RELAY_PATIENCE for lane in self._state.lanes()):
-            relayed.wait(RELAY_PATIENCE)  # The outbox may hold a cancellation of what is due.
+            # 0.2.0's outbox may hold a cancellation of a timer that is due in Redis.
+            sweeping.wait_until_begun(RELAY_PATIENCE)
         self._state.start()
         self._wake()
         self._workers.serve(until=self._is_stopping, interval=60)
@@ -208,12 +208,13 @@ class Consumer:
         if not self._is_stopping():
             self._watchdog.stop()
         self._workers.serve(until=lambda: not state.is_working)
-        self._stop_relay.set()
         self._recoverer.stop()
         deadline = min(monotonic() + LEAVING_PATIENCE, self._watchdog.deadline)
         self._watchdog.leave(max(deadline, monotonic() + 1))
         if self._recovery:
             self._recovery.join(max(deadline - monotonic(), 1))
+        if self._recovery:
+            sweeping.stop(last_work=0)
         self._recoverer.listener.subscription.close()
         self._workers.close()
         self._wait_for_meter()

@@ -280,7 +280,6 @@ class State:
             outages=lane.breaker.findings(),
             joining=self.phase is Phase.JOINING,
             confirmed=lane.confirmed,
-            was_away=bool(lane.errors) and now > lane.replied_at + 2 * self.heartbeat,
             stopping=self.phase >= Phase.STOPPING,
             leaving=leaving,
             free=self._places.free(),

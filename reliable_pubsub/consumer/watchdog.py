@@ -6,6 +6,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from ..content.records import Delivery, Failure
+from ..runtime.waker import Waker
 from ..telemetry import tracing
 from ..telemetry.flushing import BRIEF_PATIENCE, FLUSH_PATIENCE, flush_and_exit
 from ..telemetry.log import Lines, about, logger
@@ -18,7 +19,6 @@ from .hang_timer import HangTimer
 from .lane import Lane
 from .pauses import Pauses
 from .state import Phase, State
-from .waker import Waker
 from .workers import Workers
 
 TICK = 0.1

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from ..conf import Channel
+from ..conf import Channel, values
 from ..exceptions import InvalidMessage
 from ..telemetry.log import describe
 from . import codec, identity
@@ -42,6 +42,16 @@ def prepare(
         cause = error if type(error) is ValueError else describe(error)
         raise refusal(channel, cause) from error
     return Entry(message_id, body, not message_id, details)
+
+
+def address(channel: Channel, entry: Entry, group: Any) -> None:
+    """Make the entry one for that group alone."""
+    if channel.plain_pubsub:
+        raise refusal(channel, "it has PLAIN_PUBSUB, whose subscribers get every message")
+    try:
+        entry.details = msgspec.structs.replace(entry.details, to=values.group_name(group))
+    except ValueError as error:
+        raise refusal(channel, f"`to` {str(error).rstrip('.')}") from None
 
 
 def refusal(channel: Channel, cause: object, more: str = "") -> InvalidMessage:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
+from zlib import crc32
 
 import msgspec
 from msgspec import field
@@ -27,6 +28,13 @@ class Details(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     missing: str = ""  # The same, for a message that has no body.
     scope: str = ""  # The tenant within which its id counts.
     occurrence: str = ""  # Tells it from an earlier message with its id, which it doesn't repeat.
+    to: str = ""  # The only group that is to get it.
+    finished_by: str = ""  # Groups that had finished it before Redis lost it, parted by spaces.
+    is_late: bool = field(default=False, name="late")  # It is sent again after its DEDUP_TTL.
+
+    def is_for(self, group: str) -> bool:
+        """lua/group.lua has the same rule, for fetching."""
+        return self.to in ("", group) and group not in self.finished_by.split()
 
     def name_of(self, message_id: str) -> str:
         """Return the name by which duplicates are told. Neither an id nor a scope has a NUL."""
@@ -87,15 +95,17 @@ class Entry(msgspec.Struct, gc=False):
     body: bytes
     generated: bool = False  # We made the id up, so only a resend can repeat it.
     details: Details = NO_DETAILS
+    receipt: str = ""  # If it has an outbox row: "<time in ms>.<something unique>".
+    is_conflict: bool = False  # It is to be kept as a conflict, and not delivered.
 
     @property
     def name(self) -> str:
         return self.details.name_of(self.id)
 
     @property
-    def receipt(self) -> str:
-        """What tells this outbox row, in Redis, from a later one with the same id."""
-        return f"{self.details.published}:{self.name}"
+    def checksum(self) -> int:
+        """Tells an identical copy from another message that has the same id."""
+        return crc32(self.body, crc32(self.details.to.encode()))
 
 
 class Delivery(msgspec.Struct, gc=False, eq=False):

@@ -1,4 +1,4 @@
-"""Delayed messages and cancellations, and the times that publishers give."""
+"""Delayed messages, and the times that publishers give."""
 
 import math
 import time
@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from ..conf import Channel
 from ..exceptions import LONGEST_DURATION, InvalidMessage, seconds_in
+from ..message import Outgoing
 from .entries import refusal
 from .identity import checked_id, current_scope, new_id
 from .records import Details, Entry
@@ -18,52 +19,75 @@ from .records import Details, Entry
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-class Timed(Entry, gc=False):
-    # One id can be scheduled, cancelled and scheduled again within a millisecond.
-    token: str = msgspec.field(default_factory=lambda: new_id()[:16])
-
-    @property
-    def receipt(self) -> str:
-        """Scripts read the time at its start: trim.lua to judge its age, and cancel.lua."""
-        return f"{self.details.due or self.details.published}.{self.token}"
-
-
-class Delayed(Timed, gc=False):
+class Delayed(Entry, gc=False):
     """Never counts as `generated`, since its id must last, and may be cancelled and used again."""
 
-    has_new_id: bool = False  # We have just made it up, so no cancellation can have it.
+    debounce_key: str = ""
+    wait: int = 0  # In ns, as the caller gave it.
 
 
-class Cancellation(Timed, gc=False):
-    """Has no body. It was made at `details.published`."""
+class Cancellation(msgspec.Struct, frozen=True):
+    id: str
+    scope: str
+    using: str | None = None
+
+    @property
+    def name(self) -> str:
+        return Details(scope=self.scope).name_of(self.id)
 
 
-def delayed(channel: Channel, entry: Entry, delay: Any, at: Any) -> Entry:
-    """Return the entry with its due time, or as it is if that has passed."""
+def delayed(channel: Channel, entry: Entry, item: Outgoing) -> Entry:
+    """Return the entry with the item's due time."""
     now = time.time_ns()
     try:
-        if channel.plain_pubsub:
-            raise ValueError("it has PLAIN_PUBSUB, whose subscribers know no delays")
-        if delay is not None and at is not None:
-            raise ValueError("give either delay or at, not both")
-        wait = _of_delay(delay) if at is None else _of_moment(at) - now
-        if wait > LONGEST_DURATION * 10**9:
-            raise ValueError(f"it can wait ten years at most, not {delay or at!r}")
+        wait, debounce_key = _wait_of(channel, item, now), _debounce_key_of(channel, item)
     except ValueError as error:
         raise refusal(channel, error) from error
-    if wait <= 0:
+    # A time that has passed means now. But a timer's id or key counts among the other timers.
+    is_among_timers = channel.outbox and (debounce_key or not entry.generated)
+    if wait <= 0 and not is_among_timers:
         return entry
-    due = -(-(now + wait) // 10**6)  # Rounded up.
+    due = (now + wait + 10**6 - 1) // 10**6 if wait > 0 else now // 10**6  # Never early.
     details = msgspec.structs.replace(entry.details, published=now // 10**6, due=due)
-    return Delayed(entry.id or new_id(), entry.body, False, details, has_new_id=entry.generated)
+    return Delayed(
+        entry.id or new_id(),
+        entry.body,
+        details=details,
+        debounce_key=debounce_key,
+        wait=max(wait, 0),
+    )
 
 
-def cancellation(channel: Channel, id: Any) -> Cancellation:
+def cancellation(channel: Channel, id: Any, using: str | None) -> Cancellation:
     try:
-        details = Details(published=time.time_ns() // 10**6, scope=current_scope(channel))
-        return Cancellation(checked_id(id), b"", False, details)
+        return Cancellation(checked_id(id), current_scope(channel), using)
     except ValueError as error:
         raise InvalidMessage(f"Nothing was cancelled on {channel.name!r}: {error}.") from error
+
+
+def _wait_of(channel: Channel, item: Outgoing, now: int) -> int:
+    """In ns."""
+    if channel.plain_pubsub:
+        raise ValueError("it has PLAIN_PUBSUB, whose subscribers know no delays")
+    if item.delay is not None and item.at is not None:
+        raise ValueError("give either delay or at, not both")
+    if item.delay is None and item.at is None:
+        raise ValueError("debounce_key needs a delay")
+    wait = _of_delay(item.delay) if item.at is None else _of_moment(item.at) - now
+    if wait > LONGEST_DURATION * 10**9:
+        raise ValueError(f"it can wait ten years at most, not {item.delay or item.at!r}")
+    return wait
+
+
+def _debounce_key_of(channel: Channel, item: Outgoing) -> str:
+    if item.debounce_key is None:
+        return ""
+    if not channel.outbox:
+        raise ValueError("debounce_key needs the timers' table, and its OUTBOX is False")
+    try:
+        return checked_id(item.debounce_key)
+    except ValueError as error:
+        raise ValueError(f"debounce_key must be what could be an id, and {error}") from None
 
 
 def _of_delay(delay: Any) -> int:

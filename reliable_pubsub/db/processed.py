@@ -21,7 +21,8 @@ from ..runtime import forks, private
 from ..telemetry.log import about, logger
 from . import isolation, payload, sqlite
 from .boundary import IN_GOOD_TRANSACTION
-from .tables import MOST_PARAMETERS, log_table, statement_limit, storable
+from .tables import MOST_PARAMETERS, having, log_table, statement_limit, storable
+from .transactions import LastCallback
 
 BATCH = MOST_PARAMETERS
 TRIES = 5
@@ -144,10 +145,16 @@ def _rows(
             payload=payload.of(channel, delivery) if channel.db_log_payload else None,
             digest=_digest(channel.name, group, delivery.name),
             scope=delivery.details.scope or None,
-            admitted_at=delivery.admitted_at,
+            admitted_at=_first_admitted_at(delivery),
         )
         for delivery, message in pairs
     ]
+
+
+def _first_admitted_at(delivery: Delivery) -> int:
+    """A message that is sent again after DEDUP_TTL must not pass for a later one with its id."""
+    details = delivery.details
+    return (details.due or details.published) if details.is_late else delivery.admitted_at
 
 
 def _look_up(rows: list[_Row], connection: Any, window: int) -> list[_Logged]:
@@ -203,11 +210,11 @@ def _insert(rows: list[_Row], connection: Any, logged: list[_Logged], presumes_n
 def _displace(successors: list[_Row], pks: list[int], connection: Any) -> None:
     """Take `latest` from the rows with these keys."""
     if connection.vendor != "postgresql":
-        table.update("latest = NULL", table.having(pks))
+        table.update(connection, pks, "latest = NULL")
         return
     # An UPDATE would read an index, and a refused insert finds its row without a read. If the row
     # has gone, this one goes in, and the real insert is then refused.
-    chosen = f"{table.quoted(connection)}.{table.having(pks)}"
+    chosen = f"{table.quoted(connection)}.{having(connection, pks)}"
     tail = f" ON CONFLICT (digest, latest) DO UPDATE SET latest = NULL WHERE {chosen} RETURNING id"
     _write([msgspec.structs.replace(row, payload=None) for row in successors], connection, tail)
 
@@ -290,7 +297,10 @@ def _guard_callbacks(connection: Any, message: Message) -> None:
             fields = about(message.channel, message.id, message.attempt)
             logger.error(text, message.id, exc_info=error, extra=fields)
 
-    private.wrap_commit_callbacks(connection, lambda function: partial(call, function))
+    def guard(function: Callable[[], object]) -> Callable[[], object]:
+        return function if isinstance(function, LastCallback) else partial(call, function)
+
+    private.wrap_commit_callbacks(connection, guard)
 
 
 def _digest(*parts: str) -> str:
@@ -301,9 +311,15 @@ def forget(channel: str, group: str, deliveries: list[Delivery], window: int) ->
     """Delete the rows that would make these messages be skipped."""
     times: dict[str, list[int]] = {}
     for delivery in deliveries:
-        times.setdefault(_digest(channel, group, delivery.name), []).append(delivery.admitted_at)
+        times.setdefault(_digest(channel, group, delivery.name), []).append(
+            _first_admitted_at(delivery)
+        )
     rows = table.rows.filter(digest__in=times).values_list("pk", "digest", "admitted_at")
-    table.delete([pk for pk, key, at in rows if any(abs(at - t) < window for t in times[key])])
+    delete([pk for pk, key, at in rows if any(abs(at - t) < window for t in times[key])])
+
+
+def delete(pks: Sequence[int]) -> int:
+    return table.delete(connections[table.alias], pks)
 
 
 def processed_before(cutoff: datetime) -> Iterator[list[Any]]:

@@ -16,6 +16,7 @@ from ..conf import get_config
 from .isolation import read_committed
 
 MOST_PARAMETERS = 900  # In one statement. Below SQLite's limit.
+VENDORS = ("postgresql", "mysql", "sqlite")
 
 _found: set[tuple[str, str]] = set()
 _statement_limits: dict[str, int] = {}
@@ -52,7 +53,7 @@ class Table:
         """
         Write values that are ready for the driver. The ORM would take longer than the database.
 
-        With a `tail`, return the first row of its result.
+        Return the first row of the result, if the `tail` asks for one, or else the rows written.
         """
         key = (connection.vendor, columns, len(rows))
         if not (statement := self._inserts.get(key)):
@@ -62,56 +63,57 @@ class Table:
             self._inserts[key] = statement
         with connection.cursor() as cursor:
             cursor.execute(statement + tail, [value for row in rows for value in row])
-            return cursor.fetchone() if tail else None
+            return cursor.fetchone() if "RETURNING" in tail else cursor.rowcount
 
-    def update(self, assignments: str, condition: str, values: Sequence[Any] = ()) -> int:
-        connection = connections[self.alias]
-        hint = " FORCE INDEX (PRIMARY)" if connection.vendor == "mysql" else ""
-        start = f"UPDATE {self.quoted(connection)}{hint} SET {assignments}"
-        return self._change(connection, start, condition, values)
+    def on(self, connection: Any) -> Any:
+        """Return all rows in that connection's database."""
+        return self.model.objects.using(connection.alias)
 
-    def delete(self, pks: Sequence[int]) -> int:
+    def channels(self, connection: Any) -> list[str]:
+        """Step through the index, so that a million rows cost no more than one."""
+        names, found = self.on(connection).order_by("channel").values_list("channel", flat=True), []
+        name = names.first()
+        while name is not None:
+            found.append(name)
+            name = names.filter(channel__gt=name).first()
+        return found
+
+    def source(self, connection: Any, index: str) -> str:
+        """Return what to select from, so that MySQL walks this index. See also planner.py."""
+        hint = f" FORCE INDEX ({index})" if connection.vendor == "mysql" else ""
+        return self.quoted(connection) + hint
+
+    def update(
+        self, connection: Any, pks: Sequence[int], assignments: str, values: Sequence[Any] = ()
+    ) -> int:
         if not pks:
             return 0
-        connection = connections[self.alias]
+        start = f"UPDATE {self.source(connection, 'PRIMARY')} SET {assignments}"
+        return _change(connection, f"{start} WHERE {having(connection, pks)}", values)
+
+    def delete(self, connection: Any, pks: Sequence[int]) -> int:
+        if not pks:
+            return 0
         name = self.quoted(connection)
         if connection.vendor != "mysql":
-            return self._change(connection, f"DELETE FROM {name}", self.having(pks))
+            return _change(connection, f"DELETE FROM {name} WHERE {having(connection, pks)}")
         # For IN, MySQL scans a small table and waits for others' uncommitted rows. A join doesn't.
         chosen = " UNION ALL ".join([f"SELECT {pk:d} AS id" for pk in sorted(pks)])
-        join = f"({chosen}) AS chosen STRAIGHT_JOIN {name} FORCE INDEX (PRIMARY)"
-        return self._change(connection, f"DELETE {name} FROM {join}", f"{name}.id = chosen.id")
+        join = f"({chosen}) AS chosen STRAIGHT_JOIN {self.source(connection, 'PRIMARY')}"
+        return _change(connection, f"DELETE {name} FROM {join} WHERE {name}.id = chosen.id")
 
-    def having(self, pks: Sequence[int]) -> str:
-        """Return the condition for these rows. PostgreSQL reads one array faster than a list."""
-        numbers = ",".join([f"{pk:d}" for pk in pks])
-        is_postgres = connections[self.alias].vendor == "postgresql"
-        return f"id = ANY('{{{numbers}}}')" if is_postgres else f"id IN ({numbers})"
-
-    def _change(
-        self, connection: Any, start: str, condition: str, values: Sequence[Any] = ()
-    ) -> int:
-        """
-        Every writer locks rows in the order of their keys, so that no two can deadlock.
-
-        MySQL is told to walk the primary key. PostgreSQL takes no hint, so it locks them first.
-        """
-        if connection.vendor == "postgresql":
-            chosen = f"SELECT id FROM {self.quoted(connection)} WHERE {condition}"
-            condition = f"id = ANY(ARRAY({chosen} ORDER BY id FOR UPDATE))"
-        with read_committed(connection), connection.cursor() as cursor:
-            cursor.execute(f"{start} WHERE {condition}", values)
-            return int(cursor.rowcount)
-
-    def exists(self) -> bool:
+    def exists(self, alias: str | None = None) -> bool:
         """Ask the catalogue, since a failed query would break the caller's transaction."""
-        key = (self.alias, self._model_name)
+        key = (alias or self.alias, self._model_name)
         if key not in _found and self._is_visible(connections[key[0]]):
             _found.add(key)
         return key in _found
 
+    def is_known_to_exist(self, alias: str) -> bool:
+        return (alias, self._model_name) in _found
+
     def _is_visible(self, connection: Any) -> bool:
-        if is_dummy(connection):
+        if connection.vendor not in VENDORS:
             return False
         if connection.vendor != "postgresql":
             return self.model._meta.db_table in connection.introspection.table_names()
@@ -121,7 +123,28 @@ class Table:
             return bool(cursor.fetchone()[0])
 
 
+def having(connection: Any, pks: Sequence[int]) -> str:
+    """Return the condition for these rows. PostgreSQL reads one array faster than a list."""
+    numbers = ",".join([f"{pk:d}" for pk in pks])
+    is_postgres = connection.vendor == "postgresql"
+    return f"id = ANY('{{{numbers}}}')" if is_postgres else f"id IN ({numbers})"
+
+
+def fetch(connection: Any, query: str, values: Sequence[Any] = ()) -> list[Any]:
+    with connection.cursor() as cursor:
+        cursor.execute(query, values)
+        return list(cursor.fetchall())
+
+
+def _change(connection: Any, statement: str, values: Sequence[Any] = ()) -> int:
+    with read_committed(connection), connection.cursor() as cursor:
+        cursor.execute(statement, values)
+        return int(cursor.rowcount)
+
+
 outbox_table, log_table = Table("OutboxMessage"), Table("ProcessedMessage")
+timer_table, seat_table = Table("Timer"), Table("SweeperSeat")
+former_outbox_table = Table("FormerOutboxMessage")
 
 
 def aliases_in_use() -> set[str]:

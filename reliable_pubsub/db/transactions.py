@@ -1,6 +1,7 @@
-"""Finds the transactions that are open."""
+"""Finds the transactions that are open, and follows them to their commit."""
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from django.db import connections
@@ -37,11 +38,27 @@ def _is_in_transaction(connection: Any) -> Any:
     )
 
 
-def open_transactions() -> dict[str, Any]:
-    """Return the connections on which this thread is in a transaction, by alias."""
+def open_transactions(using: str | None = None) -> dict[str, Any]:
+    """Return the connections on which this thread is in a transaction: of one alias, or of all."""
     found = {}
-    for alias in connections.settings:
+    for alias in connections.settings if using is None else [using]:
         each = private.made_connection(alias)
         if each and _is_in_transaction(each):
             found[alias] = each
     return found
+
+
+class LastCallback:
+    """An on_commit() callback that runs after all the others, even if one of those raises."""
+
+    def __init__(self, function: Callable[[], object]) -> None:
+        self._function = function
+
+    def __call__(self) -> None:
+        self._function()
+
+
+def after_commit(connection: Any, function: Callable[[], object]) -> None:
+    """Send after the other callbacks, so that a receiver doesn't beat a cache's invalidation."""
+    private.run_callbacks_last(connection, LastCallback)
+    connection.on_commit(LastCallback(function))

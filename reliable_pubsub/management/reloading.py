@@ -17,7 +17,7 @@ from django.core.management.base import BaseCommand, CommandError
 from django.utils import autoreload
 
 from ..consumer.loop import Consumer
-from ..consumer.waker import Waker
+from ..runtime.waker import Waker
 from ..telemetry.log import logger
 from .base import as_sentences
 

@@ -21,11 +21,26 @@ KEYS_NAMED = 5
 
 
 def judge_outbox(row: Status, max_age: float) -> Iterator[Trouble]:
-    if row.outbox is None:
-        yield Trouble(row.channel, None, "outbox", "the outbox can't be read")
-    elif (row.outbox_age or 0) > max_age:
-        text = f"the oldest outbox row has waited {age(row.outbox_age)}"
-        yield Trouble(row.channel, None, "outbox", text)
+    def trouble(text: str, is_warning: bool = False) -> Trouble:
+        return Trouble(row.channel, None, "outbox", text, is_warning)
+
+    if row.unreadable_databases:
+        aliases = ", ".join(map(repr, row.unreadable_databases))
+        yield trouble(
+            f"the outbox can't be read, in database {aliases}", is_warning=row.outbox is not None
+        )
+    if (row.outbox_age or 0) > max_age:
+        yield trouble(f"the oldest outbox row has waited {age(row.outbox_age)}")
+    if row.held:
+        yield trouble(
+            f"{row.held:,} rows and timers are held, since the database is a copy of another "
+            "installation's. Run `pubsub outbox adopt` to send them, or `pubsub outbox clear`"
+        )
+    overdue = -(row.next_due_in or 0)
+    if overdue > max(max_age, 1):
+        yield Trouble(
+            row.channel, None, "backlog_old", f"a scheduled message is overdue by {age(overdue)}"
+        )
     if not row.configured:
         text = "the channel is not in the settings"
         yield Trouble(row.channel, None, "settings", text, is_warning=True)
@@ -106,13 +121,15 @@ class GroupJudge:
 
     def _room(self) -> Iterator[Trouble]:
         row, limit = self._row, self._channel.max_backlog
-        count = row.scheduled + (row.published - row.finished if row.group else row.backlog)
+        count = row.scheduled_in_redis + (
+            row.published - row.finished if row.group else row.backlog
+        )
         if count >= NEARLY * limit:
             text = f"{count:,} messages are unfinished, "
             text += "so" if count >= limit else "and"
             text += f" publishing is refused at the MAX_BACKLOG of {limit:,}"
-            if row.scheduled:
-                text += f". {row.scheduled:,} of them are scheduled"
+            if row.scheduled_in_redis:
+                text += f". {row.scheduled_in_redis:,} of them are scheduled"
             if row.dead:
                 text += f". {row.dead:,} of them are dead letters: replay or discard those"
             yield self._trouble("backlog_full", text, is_warning=count < limit)
@@ -123,13 +140,10 @@ class GroupJudge:
         waiting += (row.backup or 0) * self._channel.plain_pubsub
         if waiting and not row.consumers:
             yield self._trouble("no_consumer", f"no consumer is alive, with {waiting:,} waiting")
-        # Consumers admit what falls due, so without one it never joins the backlog.
         overdue = -(row.next_due_in or 0)
         if overdue > 1 and not waiting and not row.consumers:
             text = "no consumer is alive, and a scheduled message is due"
             yield self._trouble("no_consumer", text)
-        if overdue > max(self._max_age, 1):
-            yield self._trouble("backlog_old", f"a scheduled message is overdue by {age(overdue)}")
         if pause and pause.ends_in is None and pause.age > self._max_age:
             yield self._trouble("paused", f"{pause.by} paused it {age(pause.age)} ago, with no end")
         if self._waited > self._max_age:

@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 
+from django.db import connections
+
 from ..broker import admission, conflicts
 from ..broker.conflicts import Conflict
 from ..conf import Channel
+from ..content.timing import Delayed
+from ..db.tables import outbox_table
 from ..exceptions import OperationError
+from ..outbox import commit
 
 
 def choose(channel: Channel, ids: Sequence[str] = ()) -> list[Conflict]:
@@ -23,6 +28,8 @@ def choose(channel: Channel, ids: Sequence[str] = ()) -> list[Conflict]:
 
 def admit(channel: Channel, chosen: Sequence[Conflict]) -> None:
     """Deliver the messages after all, under their own ids. It is safe to repeat."""
+    if channel.outbox:
+        chosen = _set_timers(channel, chosen)
     done = 0
     for chunk in admission.chunks([each.as_entry() for each in chosen]):
         # Redis can take them even when it is short of memory, since it holds them already.
@@ -32,6 +39,18 @@ def admit(channel: Channel, chosen: Sequence[Conflict]) -> None:
         if result.accepted < len(chunk):
             full = admission.backlog_full(channel, result)
             raise OperationError(f"{full} {done:,} of {len(chosen):,} conflicts were admitted.")
+
+
+def _set_timers(channel: Channel, chosen: Sequence[Conflict]) -> list[Conflict]:
+    """Admit those that are not due yet, and return the others."""
+    entries = {each.name: each.as_entry() for each in chosen}
+    early = {name: entry for name, entry in entries.items() if isinstance(entry, Delayed)}
+    if early:
+        commit.store(
+            connections[outbox_table.alias], channel, list(early.values()), has_delays=True
+        )
+        conflicts.discard(channel, [each for each in chosen if each.name in early])
+    return [each for each in chosen if each.name not in early]
 
 
 def discard(channel: Channel, chosen: Sequence[Conflict]) -> None:

@@ -13,13 +13,14 @@ from ..broker.whereabouts import Located
 from ..conf import Channel
 from ..content import identity
 from ..content.records import Entry, moment
-from ..content.timing import Cancellation, Timed
 from ..db import processed
 from ..exceptions import OperationError
-from ..outbox import rows as outbox
+from ..outbox.tables import rows, timers
+from ..outbox.tables.timers import Ending, State, Timer
 from ..telemetry.log import logger
 from .dead_letters import died_at
 from .groups import kept_since
+from .scheduled import outbox_connections
 from .status import backup_lengths, groups_of
 from .wording import age, counted, when
 
@@ -79,9 +80,12 @@ class _Trail:
 
     def __init__(self, channel: Channel, id: str, scope: str) -> None:
         self._channel, self._id, self._scope, self._database_is_down = channel, id, scope, False
-        self._rows = self._outbox_rows()
-        row_scopes = {scope, *(entry.details.scope for entry, _ in self._rows)}
-        self._scheduled = {each: schedule.find(channel, id, each) for each in row_scopes}
+        self._timers, self._rows = self._read_outboxes()
+        self._due = {
+            each.details.scope: each.due for each in self._timers if each.state == State.WAITING
+        }
+        if in_redis := schedule.find(channel, id, scope):
+            self._due[scope] = in_redis.details.due
         [self._state] = inspection.states([channel])
         self.groups = groups_of(self._state)
         self._positions = whereabouts.find_in_stream(channel, id, self._state.added)
@@ -91,7 +95,7 @@ class _Trail:
         self._conflicts = [each for each in conflicts.read(channel) if each.id == id]
 
     def scopes(self) -> list[str]:
-        found = {scope for scope, timer in self._scheduled.items() if timer}
+        found = {*self._due, *(each.details.scope for each in self._timers)}
         found |= {entry.details.scope for entry, _ in self._rows}
         found |= {each.message.details.scope for each in chain(*self._located.values())}
         found |= {scope for _, scope in self._logged}
@@ -124,19 +128,26 @@ class _Trail:
                 reason=reason,
             )
 
-        rows = [(entry, is_sent) for entry, is_sent in self._rows if entry.details.scope == scope]
-        cancelled_at = max(
-            [e.details.published for e, _ in rows if isinstance(e, Cancellation)], default=0
-        )
-        rows = [row for row in rows if not isinstance(row[0], Cancellation)]
-        if timer := self._scheduled.get(scope):
-            found = finding("scheduled", f"It is due at {when(timer.due)}.")
-            return msgspec.structs.replace(found, due=timer.due)
-        if unsent := [entry for entry, is_sent in rows if not is_sent]:
+        own_rows = [
+            (entry, is_sent) for entry, is_sent in self._rows if entry.details.scope == scope
+        ]
+        own_timers = [each for each in self._timers if each.details.scope == scope]
+        if scope in self._due:
+            found = finding("scheduled", f"It is due at {when(moment(self._due[scope]))}.")
+            return msgspec.structs.replace(found, due=moment(self._due[scope]))
+        if any(each.state == State.HELD for each in own_timers):
+            return finding(
+                "outbox", "It is held, since the database is another installation's copy."
+            )
+        if unsent := [entry for entry, is_sent in own_rows if not is_sent]:
             written = when(moment(unsent[0].details.published))
             return finding("outbox", f"It was written at {written}, and Redis has yet to get it.")
-        # A delayed message may have been cancelled since it was sent.
-        was_sent = any(not isinstance(entry, Timed) for entry, _ in rows)
+        endings = {each.ending for each in own_timers}
+        was_sent = bool(own_rows or endings - {Ending.CANCELLED})
+        ttl = round(self._channel.dedup_ttl * 1000)
+        cancelled_at = max(
+            (t.due - ttl for t in own_timers if t.ending == Ending.CANCELLED), default=0
+        )
         found = explain(copies[-1], self._state, group) if copies else finding("finished", DONE)
         if logged := self._logged.get((name, scope)):
             found.attempts, found.reason = logged[0], f"It was handled at {when(logged[1])}."
@@ -180,22 +191,28 @@ class _Trail:
         elif channel.db_log:
             yield "The log of processed messages lacks it too, as far as that is not pruned."
 
-    def _outbox_rows(self) -> list[tuple[Entry, bool]]:
-        """Return each row, and whether Redis has it."""
+    def _read_outboxes(self) -> tuple[list[Timer], list[tuple[Entry, bool]]]:
+        """Return the id's timers and marks; and its rows, each with whether Redis has it."""
+        found_timers, entries = [], []
         try:
-            rows = outbox.with_ids(self._channel.name, [self._id]) if outbox.table.exists() else []
+            for connection in outbox_connections():
+                found_timers += timers.with_id(connection, self._channel.name, self._id)
+                entries += rows.with_id(connection, self._channel.name, self._id)
         except DatabaseError as error:
             logger.warning("The outbox can't be read: %s", error)
-            rows, self._database_is_down = [], True
-        stages = receipts.progress(self._channel, [r.entry.receipt for r in rows]) if rows else []
-        return [(row.entry, bool(at)) for row, at in zip(rows, stages, strict=True)]
+            self._database_is_down = True
+        entries = [entry for entry in entries if not entry.is_conflict]
+        scores = receipts.scores(self._channel, [entry.receipt for entry in entries])
+        return found_timers, [
+            (e, score is not None) for e, score in zip(entries, scores, strict=True)
+        ]
 
     def _log_rows(self) -> dict[tuple[str, str], tuple[int, datetime]]:
         """Return the latest attempt and time, by group and scope. Any group may keep a log here."""
         if self._database_is_down or not processed.table.exists():
             return {}
-        rows = processed.table.rows.filter(channel=self._channel.name, message_id=self._id)
-        columns = rows.order_by("processed_at").values_list(
+        logged = processed.table.rows.filter(channel=self._channel.name, message_id=self._id)
+        columns = logged.order_by("processed_at").values_list(
             "group", "scope", "attempt", "processed_at"
         )
         return {(group, scope or ""): (attempt, at) for group, scope, attempt, at in columns}
@@ -227,7 +244,9 @@ def explain(located: Located, state: ChannelState, group: GroupState | None) -> 
 
 def _reasons(located: Located, state: ChannelState, group: GroupState | None) -> Iterator[str]:
     place = located.place
-    if place.state == "finished":
+    if group and located.message.details.to not in ("", group.name):
+        yield f"It is only for group {located.message.details.to}."
+    elif place.state == "finished":
         yield DONE
     elif place.state == "dead":
         yield "It is a dead letter, and stays until it is replayed or discarded."

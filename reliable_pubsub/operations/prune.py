@@ -25,7 +25,7 @@ def prune(older_than: timedelta) -> Iterator[tuple[int, int]]:
             since = min(since, unfinished_since(row.channel, row.group))
             if (row.admitted_at or 0) < since and row.message_id not in dead_ids:
                 unneeded.append(row.pk)
-        yield processed.table.delete(unneeded), len(batch) - len(unneeded)
+        yield processed.delete(unneeded), len(batch) - len(unneeded)
 
 
 def _needs(name: str, group: str) -> tuple[int, set[str]]:

@@ -12,7 +12,7 @@ from ..broker import backup, upkeep
 from ..broker.inspection.servers import describe_servers
 from ..conf import Channel, get_config
 from ..exceptions import BrokerError
-from ..outbox import relay
+from ..outbox.sweeping import bursts
 from ..plain import intake
 from ..signals import messages_recovered
 from ..telemetry.log import log_recovered, logger
@@ -62,7 +62,8 @@ def recover_now(
         return 0  # Nothing was sent to one, so nothing can be missing from it.
     findings = recover(list(dict.fromkeys(channel for channel, _ in groups)), lambda: groups)
     try:
-        findings.counts.update(relay.relay_all(only=outbox_of)[0])
+        channels = get_config().select(*filter(None, [outbox_of]))
+        findings.counts.update(bursts.sweep(channels).recovered)
     except DatabaseError as error:
         logger.error("The outbox can't be read: %s", error)
     count = findings.report(reason)

@@ -7,17 +7,19 @@ from typing import Any, NamedTuple
 
 import msgspec
 from django.db import Error as DatabaseError
+from django.db import connections
 
 from ..broker import backup, inspection, schedule
 from ..broker.inspection import BlockedKey, ChannelState, GroupState, Sample
 from ..conf import Channel, get_config
-from ..outbox import rows as outbox
-from ..outbox.sweep import unsent
+from ..db.tables import outbox_table, seat_table
+from ..outbox import inspection as outboxes
+from ..outbox.tables import databases
 from ..telemetry.log import logger
 from .troubles import LATELY, Trouble
 
 
-class Pause(msgspec.Struct):
+class PauseStatus(msgspec.Struct):
     by: str
     age: float
     ends_in: float | None
@@ -46,7 +48,7 @@ class Status(msgspec.Struct, kw_only=True):
     standing_by: dict[str, list[str]] = {}  # Consumers, with the receivers that they lack.
     # Consumers that can't share the group with another release of this app, each with the reason.
     waiting_for_release: dict[str, str] = {}
-    paused: Pause | None = None
+    paused: PauseStatus | None = None
     down: list[FailingReceiver] = []
     parked: int = 0
     blocked_keys: int = 0
@@ -58,6 +60,7 @@ class Status(msgspec.Struct, kw_only=True):
     # The rest belongs to the channel, and is the same in each of its rows.
     published: int = 0
     scheduled: int = 0
+    scheduled_in_redis: int = 0  # Of those. Only these count towards MAX_BACKLOG.
     next_due_in: float | None = None  # Below 0 if the first scheduled message is overdue.
     duplicates: int = 0
     conflicts: int = 0
@@ -65,6 +68,8 @@ class Status(msgspec.Struct, kw_only=True):
     backup: int | None = 0  # Waiting on the backup list. None if that can't be read.
     outbox: int | None = 0  # Rows that Redis lacks. None if the database can't be read.
     outbox_age: float | None = None
+    held: int = 0  # Rows and timers that came with a copy of another installation's database.
+    unreadable_databases: list[str] = []  # Aliases that may have an outbox.
     configured: bool = True  # False if only the outbox knows the channel.
 
 
@@ -94,20 +99,43 @@ def status_of(
     for row in rows:
         row.backup = lengths.get(row.channel, 0)
         row.scheduled, due = delayed[row.channel]
+        row.scheduled_in_redis = row.scheduled
         row.next_due_in = due.timestamp() - time.time() if due else None
-    try:
-        known = get_config().channels
-        with_rows = [name for name in outbox.channels_with_rows() if not names or name in names]
-        waiting = {name: found for name in with_rows if (found := unsent(name, known.get(name)))}
-    except DatabaseError as error:
-        logger.warning("The outbox can't be read: %s", error)
-        return [msgspec.structs.replace(row, outbox=None) for row in rows]
-    strays = sorted(set(waiting) - set(known))
-    rows += [Status(channel=name, group=None, configured=False) for name in strays]
-    for row in rows:
-        if found := waiting.get(row.channel):
-            row.outbox, row.outbox_age = found.rows, max(time.time() - found.since / 1000, 0)
+    for alias in databases.candidates():
+        try:
+            waiting = (
+                outboxes.waiting(connections[alias], names) if databases.has_outbox(alias) else {}
+            )
+        except DatabaseError as error:
+            logger.warning("The outbox in database %r can't be read: %s", alias, error)
+            _note_unreadable(rows, alias)
+        else:
+            unlisted = sorted(set(waiting).difference(row.channel for row in rows))
+            rows += [Status(channel=name, group=None, configured=False) for name in unlisted]
+            for row in rows:
+                if row.channel in waiting:
+                    _add_outbox(row, waiting[row.channel])
     return rows
+
+
+def _note_unreadable(rows: list[Status], alias: str) -> None:
+    has_outbox = alias == outbox_table.alias or seat_table.is_known_to_exist(alias)
+    for row in rows:
+        row.unreadable_databases = [*row.unreadable_databases, alias]
+        if has_outbox:
+            row.outbox = None
+
+
+def _add_outbox(row: Status, waiting: outboxes.Waiting) -> None:
+    row.held += waiting.held
+    row.scheduled += waiting.timers
+    if row.outbox is not None:
+        row.outbox += waiting.unsent
+    if waiting.unsent_since is not None:
+        row.outbox_age = max(time.time() - waiting.unsent_since / 1000, row.outbox_age or 0)
+    if waiting.next_due is not None:
+        due_in = waiting.next_due / 1000 - time.time()
+        row.next_due_in = due_in if row.next_due_in is None else min(due_in, row.next_due_in)
 
 
 def backup_lengths(pairs: Sequence[tuple[Channel, ChannelState]]) -> dict[str, int | None]:
@@ -150,7 +178,7 @@ def _row(channel: Channel, state: ChannelState, group: GroupState | None) -> Sta
         waiting_for_release={
             each.name: each.waits_for for each in counts.consumers if each.waits_for
         },
-        paused=Pause(pause.by, since(pause.since), ends_in) if pause else None,
+        paused=PauseStatus(pause.by, since(pause.since), ends_in) if pause else None,
         down=[FailingReceiver(d.receiver, d.error, since(d.since), d.waiting) for d in counts.down],
         keyless_publishers=[n for n, at in state.keyless if is_ordered and since(at) < LATELY],
         parked=counts.parked,

@@ -1,18 +1,107 @@
-"""Keeps a transaction's messages in memory, so that its commit can send them without a query."""
+"""Writes a caller's messages to the outbox, and sees to what must follow the commit."""
 
+import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import lru_cache
 from time import monotonic
 from typing import Any
 
-from ..conf import Channel
-from ..content.records import Entry
-from ..db.boundary import has_failed_transaction
-from ..runtime import private
-from . import relay
-from .keeper import get_keeper
-from .sweep import SEND_WITHIN
+import msgspec
+from django.db import transaction
 
-MOST_BYTES = 8 * 1024 * 1024
+from ..conf import Channel
+from ..content.identity import new_id
+from ..content.records import Details, Entry
+from ..content.timing import Delayed
+from ..db.boundary import has_failed_transaction
+from ..db.transactions import after_commit
+from ..runtime import private
+from . import sending
+from .sweeping import background
+from .sweeping.relay import SEND_WITHIN
+from .sweeping.sweeper import LONGEST_NAP
+from .tables import columns, rows, timers
+
+MOST_BYTES = 8 * 1024 * 1024  # Of a transaction's messages, that are kept in memory.
+ENTRY_BYTES = 200  # About, besides the body.
+
+
+def store(connection: Any, channel: Channel, entries: Sequence[Entry], has_delays: bool) -> None:
+    """Write rows and timers in the connection's transaction. With none, they are committed now."""
+    columns.refuse_oversized(connection, entries)
+    background.start(connection.alias)
+    is_alone = not has_delays or connection.in_atomic_block
+    with nullcontext() if is_alone else transaction.atomic(connection.alias):
+        written = _written_on(connection, channel)
+        if has_delays:
+            with transaction.mark_for_rollback_on_error(connection.alias):
+                entries = written.add_timers(entries)
+        if entries:
+            written.add_rows(entries)
+    if is_alone and connection.get_autocommit():
+        written.send()
+
+
+def then(connection: Any, channel: Channel, function: Callable[[], object]) -> None:
+    """Call the function after the commit, between the messages written so far and later ones."""
+    _watch_of(connection).written.pop(channel, None)
+    after_commit(connection, function)
+
+
+class _Written:
+    """What one transaction has published on one channel, kept so that sending needs no query."""
+
+    def __init__(self, connection: Any, channel: Channel, watch: "_Watch") -> None:
+        self._connection, self._channel, self._watch = connection, channel, watch
+        self._mishaps_before = watch.mishaps
+        self._send_by = monotonic() + SEND_WITHIN
+        self._token = new_id()[:16]
+        self._entries: list[Entry] = []
+        self._rows = self._bytes = 0
+        self._first_due: int | None = None
+        self.epoch: object = None  # That of the transaction, while more may be added.
+
+    def add_timers(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Return what needs an outbox row: the entries with no delay, and conflicts."""
+        delayed = [each for each in entries if isinstance(each, Delayed)]
+        conflicts = timers.add(self._connection, self._channel.name, delayed)
+        first_due = min(each.details.due for each in delayed)
+        self._first_due = min(first_due, self._first_due or first_due)
+        return [
+            *(each for each in entries if not isinstance(each, Delayed)),
+            *(
+                Entry(each.id, each.body, details=each.details, is_conflict=True)
+                for each in conflicts
+            ),
+        ]
+
+    def add_rows(self, entries: Sequence[Entry]) -> None:
+        now = time.time_ns() // 10**6
+        for number, entry in enumerate(entries, self._rows):
+            entry.details = _stamped(entry.details, now)
+            entry.receipt = f"{now}.{self._token}.{number}"
+            self._bytes += len(entry.body) + ENTRY_BYTES
+        self._rows += len(entries)
+        rows.add(self._connection, self._channel.name, entries)
+        if self._bytes <= MOST_BYTES:
+            self._entries += entries
+
+    def send(self) -> None:
+        entries, self._entries, self.epoch = self._entries, [], None
+        is_sure = self._watch.mishaps == self._mishaps_before and monotonic() < self._send_by
+        if entries and is_sure and len(entries) == self._rows:
+            sending.send(self._connection, self._channel, entries)
+        elif self._rows:
+            sending.send_from_table(self._connection, self._channel, self._token)
+        # The sweeper finds a later timer at its next look.
+        if self._first_due and self._first_due / 1000 < time.time() + 2 * LONGEST_NAP:
+            sending.wake_sweeper(self._channel, self._first_due)
+
+
+@lru_cache(maxsize=64)  # A call's entries often have the same.
+def _stamped(details: Details, published: int) -> Details:
+    return msgspec.structs.replace(details, published=published)
 
 
 class _Watch:
@@ -41,47 +130,27 @@ class _Watch:
             raise
 
     def _commit(self, commit: Callable[[], None]) -> None:
-        if self.written and has_failed_transaction(self._connection):  # As by a fetch, or COPY.
+        if has_failed_transaction(self._connection):  # As by a fetch, or COPY.
             self.mishaps += 1
-        try:
-            commit()
-        finally:
-            while self.written:
-                _, written = self.written.popitem()
-                get_keeper().expect(written.relay, written)
+        self.written.clear()
+        commit()
 
 
-class _Written:
-    """What one transaction has published on one channel. It is the commit's callback."""
-
-    def __init__(self, channel: Channel, connection: Any, watch: _Watch) -> None:
-        self.relay, self._watch, self._mishaps = relay.of(channel), watch, watch.mishaps
-        self._entries: list[Entry] = []
-        self._rows = self._bytes = 0
-        self._send_by = monotonic() + SEND_WITHIN
-        if connection.in_atomic_block:  # With autocommit off there are no callbacks.
-            connection.on_commit(self)
-        self.epoch = private.commit_epoch(connection)
-
-    def add(self, entries: Sequence[Entry]) -> None:
-        self._rows += len(entries)
-        self._bytes += sum([len(each.body) + 200 for each in entries])
-        if self._bytes <= MOST_BYTES:
-            self._entries += entries
-
-    def __call__(self) -> None:
-        is_sure = self._watch.mishaps == self._mishaps and monotonic() < self._send_by
-        entries = self._entries if is_sure and len(self._entries) == self._rows else None
-        self._entries, self.epoch = [], None
-        self.relay.uncalled.discard(self)
-        get_keeper().send(self.relay, entries, self._rows)
+def _watch_of(connection: Any) -> _Watch:
+    for wrapper in connection.execute_wrappers:
+        if type(wrapper) is _Watch:
+            return wrapper
+    return _Watch(connection)
 
 
-def send_on_commit(connection: Any, channel: Channel, entries: Sequence[Entry]) -> None:
-    """Call this after writing the entries' rows. One callback sends for many publish() calls."""
-    found = [each for each in connection.execute_wrappers if type(each) is _Watch]
-    watch = found[0] if found else _Watch(connection)
+def _written_on(connection: Any, channel: Channel) -> _Written:
+    """One callback sends for all of a transaction's calls, unless a savepoint is rolled back."""
+    watch = _watch_of(connection)
     written = watch.written.get(channel)
-    if written is None or written.epoch is not private.commit_epoch(connection):
-        written = watch.written[channel] = _Written(channel, connection, watch)
-    written.add(entries)
+    if written and written.epoch is private.commit_epoch(connection):
+        return written
+    written = _Written(connection, channel, watch)
+    if connection.in_atomic_block:  # With autocommit just switched off, the sweeper sends.
+        after_commit(connection, written.send)
+        written.epoch, watch.written[channel] = private.commit_epoch(connection), written
+    return written

@@ -24,30 +24,35 @@ async def apublish(
     headers: Mapping[str, str] | None = None,
     delay: Delay | None = None,
     at: datetime | None = None,
+    debounce_key: Id | None = None,
+    to: str | None = None,
+    using: str | None = None,
 ) -> str:
-    item = Outgoing(data, id, headers, delay, at)
-    if batch := _prepare_on_loop(channel, item):
+    item = Outgoing(data, id, headers, delay, at, debounce_key, to)
+    if batch := _prepare_on_loop(channel, item, using):
         await get_sender().send(batch)
-        return batch.ids[0]
-    return (await _publish(channel, item))[0]
+        return batch.entries[0].id
+    return (await _publish(channel, item, using))[0]
 
 
-async def apublish_many(channel: str, items: Iterable[Any]) -> list[str]:
-    return await _publish(channel, checked_items(items))
+async def apublish_many(
+    channel: str, items: Iterable[Any], *, using: str | None = None
+) -> list[str]:
+    return await _publish(channel, checked_items(items), using)
 
 
-async def acancel(channel: str, id: Id) -> bool | None:
-    outcome = await sync_to_async(publisher.begin_cancelling)(channel, id)
+async def acancel(channel: str, id: Id, *, using: str | None = None) -> bool:
+    outcome = await sync_to_async(publisher.begin_cancelling)(channel, id, using)
     return await get_sender().call(outcome) if callable(outcome) else outcome
 
 
-async def _publish(name: str, items: Items) -> list[str]:
+async def _publish(name: str, items: Items, using: str | None) -> list[str]:
     config = get_config()
     channel = config.channel(name, InvalidMessage)
 
     @sync_to_async  # The ORM's thread is the one that knows of a surrounding transaction.
     def begin() -> tuple[Batch, bool]:
-        batch = prepare(config, channel, items, trace)
+        batch = prepare(config, channel, items, using, trace)
         return batch, publisher.takes_detour(config, batch)
 
     with tracing.sending(channel.name) as trace:
@@ -58,7 +63,7 @@ async def _publish(name: str, items: Items) -> list[str]:
     return batch.ids
 
 
-def _prepare_on_loop(name: str, item: Outgoing) -> Batch | None:
+def _prepare_on_loop(name: str, item: Outgoing, using: str | None) -> Batch | None:
     """Spare the trip to the ORM's thread, or return None if the database may have a part."""
     config = get_config()
     channel = config.channel(name, InvalidMessage)
@@ -70,6 +75,6 @@ def _prepare_on_loop(name: str, item: Outgoing) -> Batch | None:
     if backends.choose(config).detour(channel, any_transaction(), has_delay):
         return None
     try:
-        return prepare(config, channel, item)
+        return prepare(config, channel, item, using)
     except Exception:  # A lazy value may need the ORM. Any other error comes again there.
         return None

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from ..conf import Channel, Config
-from ..content.records import Entry
+from ..content.timing import Cancellation
 from . import cancelling, routing
 from .cancelling import Cancelled
 from .routing import Detour
@@ -18,7 +18,7 @@ class Backend(Protocol):
         It does no I/O, so that a coroutine can ask too.
         """
 
-    def cancel(self, channel: Channel, cancellation: Entry) -> Cancelled:
+    def cancel(self, channel: Channel, cancellation: Cancellation) -> Cancelled:
         """Do the part of cancel() that needs the caller's database connections."""
 
 

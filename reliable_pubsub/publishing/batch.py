@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
+from django.db import connections
 
 from ..broker import admission
 from ..conf import Channel, Config
@@ -27,9 +28,20 @@ class Batch(msgspec.Struct, gc=False):
 
     channel: Channel
     entries: list[Entry]
-    ids: list[str]
     runs: list[Run]
     has_delays: bool
+    using: str | None = None
+
+    @property
+    def ids(self) -> list[str]:
+        """An entry that joins a waiting timer gets that one's id, so ask once it is published."""
+        return [entry.id for entry in self.entries]
+
+
+def checked_alias(using: Any) -> str:
+    if not isinstance(using, str) or using not in connections.settings:
+        raise InvalidMessage(f"`using` must be one of the aliases in DATABASES, not {using!r}.")
+    return str(using)
 
 
 def checked_items(items: Iterable[Any]) -> Iterable[Any]:
@@ -39,19 +51,22 @@ def checked_items(items: Iterable[Any]) -> Iterable[Any]:
     return items
 
 
-def prepare(config: Config, channel: Channel, items: Items, span: Trace | None = None) -> Batch:
+def prepare(
+    config: Config, channel: Channel, items: Items, using: str | None, span: Trace | None = None
+) -> Batch:
     """Raise InvalidMessage unless every item can be published."""
     trace = span.headers if span else None
+    using = None if using is None else checked_alias(using)
     if isinstance(items, Outgoing):
         entry = _entry(config, channel, items, trace)
         entry.id = entry.id or new_id()
         prepared = [entry]
-        return Batch(channel, prepared, [entry.id], [(prepared, "")], type(entry) is not Entry)
+        return Batch(channel, prepared, [(prepared, "")], type(entry) is not Entry, using)
     prepared = _entries(config, channel, items, trace)
     runs = [_with_ids(chunk) for chunk in admission.chunks(prepared)]
     # A run with a token has only generated ids, and a delayed message's never counts as one.
     has_delays = any(type(each) is not Entry for run, token in runs if not token for each in run)
-    return Batch(channel, prepared, [each.id for each in prepared], runs, has_delays)
+    return Batch(channel, prepared, runs, has_delays, using)
 
 
 def _entry(config: Config, channel: Channel, item: Outgoing, trace: _Headers) -> Entry:
@@ -59,9 +74,11 @@ def _entry(config: Config, channel: Channel, item: Outgoing, trace: _Headers) ->
     if config.middleware:
         headers = middleware.headers_after(config, channel, headers)
     entry = entries.prepare(channel, item.data, item.id, headers, trace, bool(config.scope))
-    if item.delay is None and item.at is None:
+    if item.to is not None:
+        entries.address(channel, entry, item.to)
+    if item.delay is None and item.at is None and item.debounce_key is None:
         return entry
-    return timing.delayed(channel, entry, item.delay, item.at)
+    return timing.delayed(channel, entry, item)
 
 
 def _entries(

@@ -1,71 +1,157 @@
-"""The ways of a cancellation: straight to Redis, or through the outbox."""
+"""The ways of a cancellation: in the timers' table or, on a channel with no outbox, in Redis."""
 
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
+from typing import Any
 
 from django.db import Error as DatabaseError
+from django.db import connections
 
 from ..broker import schedule
 from ..conf import Channel
-from ..content.records import Entry
+from ..content.timing import Cancellation
+from ..db.tables import outbox_table, seat_table
 from ..db.transactions import open_transactions
 from ..exceptions import BrokerError, PublishError, PublishUncertain
-from ..outbox import cancellation_rows, relay
-from ..outbox import rows as outbox
-from ..outbox.keeper import REQUEST_PATIENCE, get_keeper
-from .routing import on_commit, refuse_wrong_thread, write_rows
+from ..outbox import commit, sending
+from ..outbox.sweeping import old_formats
+from ..outbox.tables import databases, timers
+from . import routing
+from .routing import Transactions
 
 # The answer or, if only Redis is left to ask, the call that does.
-Cancelled = bool | None | Callable[[], bool]
+Cancelled = bool | Callable[[], bool]
 
 
-def begin(channel: Channel, cancellation: Entry) -> Cancelled:
+def begin(channel: Channel, cancellation: Cancellation) -> Cancelled:
     """Do the part that needs the caller's database connections."""
-    transactions = open_transactions()
-    refuse_wrong_thread("cancel", transactions)
-    if not transactions:
-        return _cancel(channel, cancellation)
-    on_commit(channel, [cancellation], transactions, lambda: finish(_cancel(channel, cancellation)))
-    return None
+    transactions = open_transactions(cancellation.using)
+    routing.refuse_wrong_thread("cancel", transactions, cancellation.using)
+    joined = routing.chosen_transaction(channel, transactions) if transactions else None
+    if channel.outbox:
+        return _cancel_in_tables(channel, cancellation, transactions, joined)
+    cancel = partial(_cancel_in_redis, channel, cancellation)
+    if not joined:
+        return cancel
+    routing.on_commit(joined, channel, cancel, cancellation.id, "cancelled")
+    return partial(_waits_in_redis, channel, cancellation)
 
 
-def finish(outcome: Cancelled) -> bool | None:
+def finish(outcome: Cancelled) -> bool:
     return outcome() if callable(outcome) else outcome
 
 
-def _cancel(channel: Channel, entry: Entry) -> Cancelled:
+def _cancel_in_tables(
+    channel: Channel, cancellation: Cancellation, transactions: Transactions, joined: Any
+) -> Cancelled:
+    """Without `using`, look in every database: the timer may have joined any one's transaction."""
+    using = cancellation.using
+    first = routing.outbox_alias(joined.alias if joined else using)
+    others = [] if using else [each for each in databases.candidates() if each != first]
     try:
-        has_rows = channel.outbox == "always" or bool(
-            channel.outbox and outbox.table.exists() and outbox.with_ids(channel.name, [entry.id])
+        routing.require_tables(channel, first, "cancel()")
+        if _cancel_in_table(connections[first], channel, cancellation, joined):
+            return True
+    except DatabaseError as error:
+        if first in transactions:
+            raise  # The caller's transaction is broken, as by any other query of theirs.
+        raise PublishError(f"The timers of {channel.name!r} can't be changed: {error}") from error
+    if any(_cancel_elsewhere(alias, channel, cancellation, joined) for alias in others):
+        return True
+
+    free_in_redis = partial(_free_in_redis, channel, cancellation)
+    if not joined:
+        return free_in_redis
+    if joined.in_atomic_block:
+        commit.then(joined, channel, free_in_redis)
+    return False
+
+
+def _cancel_elsewhere(
+    alias: str, channel: Channel, cancellation: Cancellation, joined: Any
+) -> bool:
+    try:
+        return databases.has_outbox(alias) and _cancel_in_table(
+            connections[alias], channel, cancellation, joined
         )
     except DatabaseError as error:
-        raise PublishError(f"The outbox of {channel.name!r} can't be read: {error}") from error
-    if has_rows:
-        return _cancel_through_outbox(channel, entry)
-    return partial(_cancel_in_redis, channel, entry)
+        if alias != outbox_table.alias and not seat_table.is_known_to_exist(alias):
+            return False  # It may have nothing to do with this app.
+        text = f"The timers of {channel.name!r} in database {alias!r} can't be changed: {error}"
+        raise PublishError(text) from error
 
 
-def _cancel_in_redis(channel: Channel, entry: Entry) -> bool:
+def _cancel_in_table(
+    connection: Any, channel: Channel, cancellation: Cancellation, joined: Any
+) -> bool:
+    def cancel() -> bool:
+        is_withdrawn = timers.cancel(connection, channel, cancellation)
+        return is_withdrawn or _cancel_unconverted(connection, channel, cancellation, joined)
+
+    if not joined or not connection.get_autocommit():
+        return cancel()
+    # The caller's transaction is on another database, and may yet be rolled back.
+    own = [
+        each
+        for each in timers.with_id(connection, channel.name, cancellation.id)
+        if each.details.scope == cancellation.scope
+    ]
+    if own:
+        routing.on_commit(
+            joined, channel, partial(_or_publish_error, cancel), cancellation.id, "cancelled"
+        )
+    return any(each.state != timers.State.MARK for each in own)
+
+
+def _cancel_unconverted(
+    connection: Any, channel: Channel, cancellation: Cancellation, joined: Any
+) -> bool:
+    """0.2.0 has such a timer in Redis too."""
+    if not old_formats.cancel(connection, channel, cancellation):
+        return False
+    if joined and joined.in_atomic_block:
+        commit.then(joined, channel, partial(_free_in_redis, channel, cancellation))
+    else:
+        _free_in_redis(channel, cancellation)
+    return True
+
+
+def _or_publish_error(function: Callable[[], object]) -> None:
     try:
-        return schedule.cancel(channel, entry)
+        function()
+    except DatabaseError as error:
+        raise PublishError(f"The timers can't be changed: {error}") from error
+
+
+def _free_in_redis(channel: Channel, cancellation: Cancellation) -> bool:
+    """
+    Free the id for a message that has no delay, and withdraw a timer that waits in Redis.
+
+    One does if it was set while the channel had no outbox. An outage fails no caller for this.
+    """
+    try:
+        deadline = monotonic() + sending.PATIENCE
+        return sending.is_reachable(channel) and schedule.cancel(channel, cancellation, deadline)
+    except BrokerError as error:
+        sending.note_failure(channel, error)
+        return False
+
+
+def _waits_in_redis(channel: Channel, cancellation: Cancellation) -> bool:
+    try:
+        return schedule.find(channel, cancellation.id, cancellation.scope) is not None
+    except BrokerError as error:
+        raise PublishError(f"The timers of {channel.name!r} can't be read: {error}.") from error
+
+
+def _cancel_in_redis(channel: Channel, cancellation: Cancellation) -> bool:
+    try:
+        return schedule.cancel(channel, cancellation)
     except BrokerError as cause:
-        what = f"Message {entry.id!r} on {channel.name!r}"
+        what = f"Message {cancellation.id!r} on {channel.name!r}"
         if not cause.uncertain:
             raise PublishError(f"{what} was not cancelled: {cause}.") from cause
         error = PublishUncertain(f"{what} may or may not be cancelled: {cause}. Try again.")
-        error.ids = [entry.id]
+        error.ids = [cancellation.id]
         raise error from cause
-
-
-def _cancel_through_outbox(channel: Channel, entry: Entry) -> bool | None:
-    """The row keeps the message from coming back if Redis loses its data."""
-    write_rows(channel, [entry])
-    own, found = relay.of(channel), None
-    own.unswept += 1
-    try:
-        found = any(cancellation_rows.send(channel, [entry], monotonic() + REQUEST_PATIENCE).dues)
-    except (BrokerError, DatabaseError) as error:
-        own.failed(error)
-    get_keeper().send(own, None, 0)  # It sweeps if that is due, and otherwise only keeps watch.
-    return found

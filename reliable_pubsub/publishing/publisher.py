@@ -14,7 +14,7 @@ from ..telemetry import tracing
 from ..telemetry.tracing import Trace
 from ..transport.client import PATIENCE
 from . import backends, cancelling, direct
-from .batch import Batch, Items, checked_items, prepare
+from .batch import Batch, Items, checked_alias, checked_items, prepare
 from .cancelling import Cancelled
 
 
@@ -26,37 +26,38 @@ def publish(
     headers: Mapping[str, str] | None = None,
     delay: Delay | None = None,
     at: datetime | None = None,
+    debounce_key: Id | None = None,
+    to: str | None = None,
+    using: str | None = None,
 ) -> str:
     """
     Publish a message and return its id. Inside a transaction, it is sent if that commits.
 
     With a `delay` in seconds or as a timedelta, or `at` a datetime, receivers get it only then.
+    If a timer with the same `debounce_key` waits, it gets this body instead. `to` names the only
+    group that gets the message, and `using` the database whose transaction it joins.
     """
-    return _publish(channel, Outgoing(data, id, headers, delay, at))[0]
+    return _publish(channel, Outgoing(data, id, headers, delay, at, debounce_key, to), using)[0]
 
 
-def publish_many(channel: str, items: Iterable[Any]) -> list[str]:
+def publish_many(channel: str, items: Iterable[Any], *, using: str | None = None) -> list[str]:
     """Check all the items, then publish them in order. Each is data, or an Outgoing."""
-    return _publish(channel, checked_items(items))
+    return _publish(channel, checked_items(items), using)
 
 
-def cancel(channel: str, id: Id) -> bool | None:
-    """
-    Withdraw a message that is not yet due, and free its id. Return whether there was one.
-
-    None means that it happens later: when the transaction commits, or the outbox reaches Redis.
-    """
-    return cancelling.finish(begin_cancelling(channel, id))
+def cancel(channel: str, id: Id, *, using: str | None = None) -> bool:
+    """Withdraw a delayed message if it still waits, and return whether it did. Its id is free again."""
+    return cancelling.finish(begin_cancelling(channel, id, using))
 
 
-def _publish(name: str, items: Items, trace: Trace | None = None) -> list[str]:
+def _publish(name: str, items: Items, using: str | None, trace: Trace | None = None) -> list[str]:
     config = get_config()
     channel = config.channel(name, InvalidMessage)
     if trace is None and tracing.enabled():
         with tracing.sending(channel.name) as trace:
-            trace.ids = _publish(name, items, trace)
+            trace.ids = _publish(name, items, using, trace)
         return trace.ids
-    batch = prepare(config, channel, items, trace)
+    batch = prepare(config, channel, items, using, trace)
     if not takes_detour(config, batch):
         direct.send(batch, monotonic() + PATIENCE)
     return batch.ids
@@ -66,12 +67,13 @@ def takes_detour(config: Config, batch: Batch) -> bool:
     """Call this on the caller's thread. If it returns False, send the batch straight to Redis."""
     if not batch.entries:
         return True
-    transactions = open_transactions()
+    transactions = open_transactions(batch.using)
     detour = backends.choose(config).detour(batch.channel, bool(transactions), batch.has_delays)
     return detour is not None and detour(batch, transactions)
 
 
-def begin_cancelling(name: str, id: Id) -> Cancelled:
+def begin_cancelling(name: str, id: Id, using: str | None) -> Cancelled:
     config = get_config()
     channel = config.channel(name, InvalidMessage)
-    return backends.choose(config).cancel(channel, timing.cancellation(channel, id))
+    cancellation = timing.cancellation(channel, id, None if using is None else checked_alias(using))
+    return backends.choose(config).cancel(channel, cancellation)

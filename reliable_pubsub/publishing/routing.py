@@ -2,22 +2,17 @@
 
 from collections.abc import Callable
 from functools import partial
-from time import monotonic
 from typing import Any
 
 from django.db import Error as DatabaseError
-from django.db import connections, transaction
+from django.db import connections
 
-from ..broker import admission
-from ..broker.receipts import Progress, progress
 from ..conf import Channel
-from ..content import timing
-from ..content.records import Entry
 from ..db import processed
-from ..exceptions import BrokerError, PublishError
-from ..outbox import cancellation_rows, commit, relay
-from ..outbox import rows as outbox
-from ..outbox.keeper import REQUEST_PATIENCE, get_keeper
+from ..db.tables import outbox_table, seat_table
+from ..db.transactions import after_commit
+from ..exceptions import PublishError
+from ..outbox import commit, sending
 from ..telemetry.log import about, logger
 from . import direct
 from .batch import Batch
@@ -31,31 +26,81 @@ def detour(channel: Channel, in_transaction: bool, has_delays: bool) -> Detour |
     """Return the way for messages that need the database, and None for all others."""
     if in_transaction or processed.is_receiving():
         return _with_the_commit
-    if channel.outbox == "always":
+    return _detour_outside_transactions(channel, has_delays)
+
+
+def _detour_outside_transactions(channel: Channel, has_delays: bool) -> Detour | None:
+    if channel.outbox == "always" or (channel.outbox and has_delays):
         return _through_outbox
-    if channel.outbox and (channel.ordering_key or has_delays):
+    if channel.outbox and channel.ordering_key:
         return _behind_waiting_rows
     return None
 
 
 def _with_the_commit(batch: Batch, transactions: Transactions) -> bool:
-    refuse_wrong_thread("publish", transactions)
-    send = _send_through_outbox if batch.channel.outbox else direct.send
-    on_commit(batch.channel, batch.entries, transactions, partial(send, batch))
+    channel = batch.channel
+    refuse_wrong_thread("publish", transactions, batch.using)
+    if not transactions:
+        way = _detour_outside_transactions(channel, batch.has_delays)
+        return way is not None and way(batch, transactions)
+    connection = chosen_transaction(channel, transactions)
+    if channel.outbox and seat_table.exists(connection.alias):
+        commit.store(connection, channel, batch.entries, batch.has_delays)
+    elif channel.outbox:
+        require_tables(channel, outbox_table.alias, "Publishing inside a transaction")
+        send = partial(_store, batch, outbox_table.alias)
+        on_commit(connection, channel, send, batch.entries[0].id, "sent")
+    else:
+        on_commit(connection, channel, partial(direct.send, batch), batch.entries[0].id, "sent")
     return True
 
 
 def _through_outbox(batch: Batch, transactions: Transactions) -> bool:
-    _send_through_outbox(batch)
+    _store(batch, outbox_alias(batch.using))
     return True
 
 
 def _behind_waiting_rows(batch: Batch, transactions: Transactions) -> bool:
-    return _must_queue(batch.channel, batch.entries) and _through_outbox(batch, transactions)
+    channel = batch.channel
+    try:
+        alias = outbox_alias(batch.using)
+        must_wait = seat_table.exists(alias) and sending.has_rows_ahead(
+            connections[alias], channel, batch.entries
+        )
+    except DatabaseError as error:
+        text = f"Channel {channel.name!r} is ordered, and its outbox can't be read: {error}"
+        raise PublishError(text) from error
+    return must_wait and _through_outbox(batch, transactions)
 
 
-def refuse_wrong_thread(name: str, transactions: Transactions) -> None:
-    if not transactions and processed.is_receiving():
+def _store(batch: Batch, alias: str) -> None:
+    channel = batch.channel
+    try:
+        require_tables(channel, alias, "A delay" if batch.has_delays else "OUTBOX 'always'")
+        commit.store(connections[alias], channel, batch.entries, batch.has_delays)
+    except DatabaseError as error:
+        raise PublishError(f"The outbox of {channel.name!r} can't be written: {error}") from error
+
+
+def outbox_alias(using: str | None) -> str:
+    """Return the database whose outbox a call uses, if it joins no transaction."""
+    return using if using and seat_table.exists(using) else outbox_table.alias
+
+
+def chosen_transaction(channel: Channel, transactions: Transactions) -> Any:
+    """Prefer the outbox's usual database, and then any other that has an outbox."""
+    usual = transactions.get(outbox_table.alias)
+    if usual:
+        return usual
+    with_outbox = (
+        each for each in transactions.values() if channel.outbox and seat_table.exists(each.alias)
+    )
+    return next(with_outbox, None) or next(iter(transactions.values()))
+
+
+def refuse_wrong_thread(name: str, transactions: Transactions, using: str | None) -> None:
+    means_the_log = using in (None, processed.table.alias)
+    if not transactions and processed.is_receiving() and means_the_log:
         raise PublishError(
             "This receiver's DB_LOG transaction is on another thread, so a rollback would not "
             f"undo {name}(). Use `await a{name}()`."
@@ -63,77 +108,28 @@ def refuse_wrong_thread(name: str, transactions: Transactions) -> None:
 
 
 def on_commit(
-    channel: Channel, entries: list[Entry], open_now: Transactions, after: Callable[[], object]
+    connection: Any, channel: Channel, function: Callable[[], object], id: str, verb: str
 ) -> None:
-    """Write the entries' rows in the transaction or, if that can't be, call `after` its commit."""
-    ours = outbox.table.alias
-    if channel.outbox:
-        _require_table(channel, "inside a transaction")
-        if connection := open_now.get(ours):
-            outbox.add(connection, channel.name, entries)
-            return commit.send_on_commit(connection, channel, entries)
+    """For a transaction that can't hold a row. A crash just after its commit loses the call."""
 
-    def send() -> None:
+    def call() -> None:
         try:
-            after()
-        except PublishError:
-            # Raising would fail a committed request, and drop the callbacks after this one.
-            first = entries[0].id
-            fields = about(channel.name, first)
-            verb = "cancelled" if type(entries[0]) is timing.Cancellation else "sent"
-            logger.exception("Message %r was not %s after the commit.", first, verb, extra=fields)
+            function()
+        except PublishError:  # Raising would fail a request that has committed.
+            fields = about(channel.name, id)
+            logger.exception("Message %r was not %s after the commit.", id, verb, extra=fields)
 
-    alias = ours if ours in open_now else next(iter(open_now))
-    if not open_now[alias].in_atomic_block:
+    if not connection.in_atomic_block:
         raise PublishError(
-            f"Database {alias!r} is in a transaction begun by set_autocommit(False), whose commit "
-            f"channel {channel.name!r} can't follow. Use `with transaction.atomic()`."
+            f"Database {connection.alias!r} is in a transaction begun by set_autocommit(False), whose "
+            f"commit channel {channel.name!r} can't follow. Use `with transaction.atomic()`."
         )
-    transaction.on_commit(send, alias)
+    after_commit(connection, call)
 
 
-def _must_queue(channel: Channel, entries: list[Entry]) -> bool:
-    """Tell whether Redis may lack an outbox row that these messages have to follow."""
-    own = relay.of(channel)
-    try:
-        if not outbox.table.exists():
-            return False
-        if own.needs_sweep():
-            get_keeper().send(own, None, 0)
-        ahead = own.rows_ahead_of(entries) if channel.ordering_key else []
-        if ahead is None:
-            return True
-        ahead += [each.receipt for each in cancellation_rows.ahead_of(channel, entries)]
-    except DatabaseError as error:
-        why = "is ordered" if channel.ordering_key else "may have a cancellation waiting"
+def require_tables(channel: Channel, alias: str, what: str) -> None:
+    if not seat_table.exists(alias):
         raise PublishError(
-            f"Channel {channel.name!r} {why}, and its outbox can't be read: {error}"
-        ) from error
-    try:
-        deadline = monotonic() + REQUEST_PATIENCE
-        return len(ahead) > admission.CHUNK_ENTRIES or bool(
-            ahead and Progress.MISSING in progress(channel, ahead, deadline)
-        )
-    except BrokerError:
-        return True
-
-
-def _send_through_outbox(batch: Batch) -> None:
-    write_rows(batch.channel, batch.entries)
-    get_keeper().send(relay.of(batch.channel), batch.entries, len(batch.entries))
-
-
-def write_rows(channel: Channel, entries: list[Entry]) -> None:
-    try:
-        _require_table(channel, "with OUTBOX 'always'")
-        outbox.add(connections[outbox.table.alias], channel.name, entries)
-    except DatabaseError as error:
-        raise PublishError(f"The outbox of {channel.name!r} can't be written: {error}") from error
-
-
-def _require_table(channel: Channel, when: str) -> None:
-    if not outbox.table.exists():
-        raise PublishError(
-            f"Publishing {when} needs the outbox table in database {outbox.table.alias!r}. Run "
-            f"`manage.py migrate`, or set OUTBOX to False for channel {channel.name!r}."
+            f"{what} needs the outbox tables in database {alias!r}. Run `manage.py migrate`, or "
+            f"set OUTBOX to False for channel {channel.name!r}."
         )

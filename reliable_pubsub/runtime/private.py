@@ -71,6 +71,26 @@ def around_commit(connection: Any, wrap: Callable[[Function], None]) -> None:
     connection.commit = partial(wrap, connection.commit)
 
 
+def run_callbacks_last(connection: Any, kind: type) -> None:
+    """Django runs on_commit() callbacks in the order of their coming, and stops at an error."""
+    if "run_and_clear_commit_hooks" in vars(connection):
+        return
+    run_others = connection.run_and_clear_commit_hooks
+
+    def run() -> None:
+        last = [each for each in commit_callbacks(connection) if isinstance(each, kind)]
+        if last:
+            hooks = connection.run_on_commit
+            connection.run_on_commit = [each for each in hooks if not isinstance(each[1], kind)]
+        try:
+            run_others()
+        finally:
+            for function in last:
+                function()
+
+    connection.run_and_clear_commit_hooks = run
+
+
 def default_to_immediate(sqlite_connection: Any) -> None:
     """Django takes the mode only from the settings, which it has read by now."""
     sqlite_connection.transaction_mode = sqlite_connection.transaction_mode or "IMMEDIATE"

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, overload
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple, overload
 
 from ..conf import Channel
 from ..content import codec
-from ..content.records import Entry
+from ..content.records import moment
+from ..content.timing import Cancellation, Delayed
 from ..message import Message
 from ..publishing.batch import Batch
 from ..publishing.routing import Detour, Transactions
@@ -14,11 +16,42 @@ from .store import as_delivered
 from .transactions import Transaction
 
 
+class DelayedMessage(NamedTuple):
+    message: Message
+    delay: timedelta
+    due: datetime
+    debounce_key: str | None
+
+
+class Cancelled(NamedTuple):
+    channel: str
+    id: str
+
+
+class _Call(NamedTuple):
+    transaction: Transaction
+    message: Message | None = None
+    delayed: DelayedMessage | None = None
+    cancelled: Cancelled | None = None
+
+
 class Published(Sequence[Message]):
     """The messages published so far, as receivers would get them, less those rolled back."""
 
-    def __init__(self, items: Sequence[tuple[Message, Transaction]] = ()) -> None:
-        self._items = items  # They grow while the capture lasts.
+    def __init__(self, calls: Sequence[_Call] = ()) -> None:
+        self._calls = calls  # They grow while the capture lasts.
+
+    @property
+    def delayed(self) -> list[DelayedMessage]:
+        """Those of the messages that have a delay."""
+        return [call.delayed for call in self._calls if call.delayed and call.transaction.stands]
+
+    @property
+    def cancelled(self) -> list[Cancelled]:
+        """The calls of cancel(), whether or not they found a message."""
+        return [
+            call.cancelled for call in self._calls if call.cancelled and call.transaction.stands
+        ]
 
     @overload
     def __getitem__(self, index: int) -> Message: ...
@@ -40,24 +73,37 @@ class Published(Sequence[Message]):
         return repr(self._standing())
 
     def _standing(self) -> list[Message]:
-        return [message for message, transaction in self._items if transaction.stands]
+        return [call.message for call in self._calls if call.message and call.transaction.stands]
 
 
 class _Capture:
     def __init__(self) -> None:
-        self.items: list[tuple[Message, Transaction]] = []
+        self.calls: list[_Call] = []
 
     def detour(self, channel: Channel, in_transaction: bool, has_delays: bool) -> Detour:
         return self._add
 
-    def cancel(self, channel: Channel, cancellation: Entry) -> None:
-        return None
+    def cancel(self, channel: Channel, cancellation: Cancellation) -> bool:
+        """Return whether this capture has a delayed message of that id, which is not cancelled."""
+        cancelled, is_waiting = Cancelled(channel.name, cancellation.id), False
+        for call in self.calls:
+            message = call.delayed.message if call.delayed else None
+            concerns_it = call.cancelled == cancelled or (
+                message and (message.channel, message.id) == cancelled
+            )
+            if concerns_it and call.transaction.stands:
+                is_waiting = not call.cancelled
+        self.calls.append(_Call(Transaction(cancellation.using), cancelled=cancelled))
+        return is_waiting
 
     def _add(self, batch: Batch, transactions: Transactions) -> bool:
-        transaction, decode = Transaction(), codec.decoder(batch.channel)
+        transaction, decode = Transaction(batch.using), codec.decoder(batch.channel)
         for entry in batch.entries:
-            message = as_delivered(batch.channel, entry).message(decode(entry.body))
-            self.items.append((message, transaction))
+            message, delayed = as_delivered(batch.channel, entry).message(decode(entry.body)), None
+            if isinstance(entry, Delayed):
+                delay, due = timedelta(microseconds=entry.wait // 1000), moment(entry.details.due)
+                delayed = DelayedMessage(message, delay, due, entry.debounce_key or None)
+            self.calls.append(_Call(transaction, message, delayed))
         return True
 
 
@@ -70,6 +116,6 @@ def capture_published() -> Iterator[Published]:
     capture = _Capture()
     active.append(capture)
     try:
-        yield Published(capture.items)
+        yield Published(capture.calls)
     finally:
         active.remove(capture)

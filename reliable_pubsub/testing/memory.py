@@ -3,7 +3,7 @@
 import threading
 
 from ..conf import Channel
-from ..content.records import Entry
+from ..content.timing import Cancellation
 from ..db.transactions import open_transactions
 from ..publishing.batch import Batch
 from ..publishing.routing import Detour, Transactions, refuse_wrong_thread
@@ -28,13 +28,13 @@ class Memory:
     def detour(self, channel: Channel, in_transaction: bool, has_delays: bool) -> Detour:
         return self._add
 
-    def cancel(self, channel: Channel, cancellation: Entry) -> bool | None:
-        refuse_wrong_thread("cancel", open_transactions())
+    def cancel(self, channel: Channel, cancellation: Cancellation) -> bool:
+        refuse_wrong_thread("cancel", open_transactions(cancellation.using), cancellation.using)
         return self.store().cancel(channel, cancellation)
 
     def _add(self, batch: Batch, transactions: Transactions) -> bool:
-        refuse_wrong_thread("publish", transactions)
-        self.store().add(batch.channel, batch.entries)
+        refuse_wrong_thread("publish", transactions, batch.using)
+        self.store().add(batch.channel, batch.entries, batch.using)
         return True
 
 

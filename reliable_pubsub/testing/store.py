@@ -1,6 +1,5 @@
 """Keeps the running test's messages, in place of Redis, and says which a group should get next."""
 
-import heapq
 import itertools
 import threading
 import time
@@ -13,21 +12,18 @@ import msgspec
 
 from ..conf import Channel
 from ..content.records import Delivery, Entry, Failure, Record
+from ..content.timing import Cancellation, Delayed
 from ..telemetry.log import about, logger
+from .timers import TakenIds, Timers
 from .transactions import Transaction
 
 
 class _Call(NamedTuple):
     transaction: Transaction
     channel: Channel
-    entry: Entry
+    what: Entry | Cancellation
     made_at: float
-    due: float | None  # None cancels the entry's id.
-
-
-class _Remembered(NamedTuple):
-    until: float
-    body: bytes
+    due: float
 
 
 @dataclass
@@ -46,9 +42,8 @@ class Store:
         self._lock = threading.Lock()
         self._skipped = 0.0
         self._uncommitted: deque[_Call] = deque()
-        self._scheduled: list[tuple[float, int, Channel, Entry]] = []
-        self._numbers = itertools.count()
-        self._remembered: dict[tuple[str, str], _Remembered] = {}
+        self._timers, self._ids = Timers(), TakenIds()
+        self._positions = itertools.count()
         self._streams: dict[str, list[tuple[int, int, Entry]]] = {}
         self._groups: dict[tuple[str, str], _Group] = {}
 
@@ -56,21 +51,33 @@ class Store:
     def now(self) -> float:
         return time.time() + self._skipped
 
-    def add(self, channel: Channel, entries: Sequence[Entry]) -> None:
-        current, now = Transaction(), self.now
+    def add(self, channel: Channel, entries: Sequence[Entry], using: str | None) -> None:
+        current, now = Transaction(using), self.now
         with self._lock:
             self.published += len(entries)
-            for each in entries:
-                due = each.details.due / 1000 + self._skipped if each.details.due else now
-                self._uncommitted.append(_Call(current, channel, each, now, due))
+            for entry in entries:
+                if isinstance(entry, Delayed) and entry.debounce_key:
+                    entry.id = self._timers_as_seen_inside().id_for(channel, entry)
+                due = entry.details.due / 1000 + self._skipped if entry.details.due else now
+                self._uncommitted.append(_Call(current, channel, entry, now, due))
 
-    def cancel(self, channel: Channel, cancellation: Entry) -> bool | None:
+    def cancel(self, channel: Channel, cancellation: Cancellation) -> bool:
+        current, now = Transaction(cancellation.using), self.now
         with self._lock:
-            if (current := Transaction()).is_open:
-                self._uncommitted.append(_Call(current, channel, cancellation, self.now, None))
-                return None
-            self._admit()
-            return self._withdraw(channel, cancellation.name)
+            is_withdrawn = self._timers_as_seen_inside().cancel(channel, cancellation)
+            self._uncommitted.append(_Call(current, channel, cancellation, now, now))
+            return is_withdrawn
+
+    def _timers_as_seen_inside(self) -> Timers:
+        """Return a copy that has the changes of open transactions too."""
+        self._admit()
+        timers = self._timers.copy()
+        for call in self._uncommitted:
+            if isinstance(call.what, Cancellation) and call.transaction.stands:
+                timers.cancel(call.channel, call.what)
+            elif isinstance(call.what, Delayed) and call.transaction.stands:
+                timers.set(call.channel, call.what, call.made_at, call.due)
+        return timers
 
     def take(self, channel: Channel, group: str, most: int) -> list[Delivery]:
         """Return what is due, in order. Report each to finish() or fail(), or it comes again."""
@@ -78,8 +85,11 @@ class Store:
             state, now = self._groups.setdefault((channel.name, group), _Group()), self._admit()
             stream = self._streams.get(channel.name, [])
             for position, at, entry in stream[state.cursor :]:
-                stored = (entry.id, entry.body, entry.details)
-                state.waiting[Delivery(channel.name, position, at, *stored)] = 0
+                if entry.details.is_for(group):
+                    delivery = Delivery(
+                        channel.name, position, at, entry.id, entry.body, entry.details
+                    )
+                    state.waiting[delivery] = 0
             state.cursor = len(stream)
             taken, blocked = list[Delivery](), set[str | None]()
             for delivery, due in state.waiting.items() if now >= state.paused_until else ():
@@ -108,7 +118,7 @@ class Store:
         """Move the clock to whatever falls due next, but by `most` at most. Return by how much."""
         with self._lock:
             now = self._admit()
-            times = [due for due, *_ in self._scheduled[:1]]
+            times = self._timers.due_times()
             for state in self._groups.values():
                 times += [state.paused_until, *state.waiting.values()]
             step = min([most, *(each - now + 1e-6 for each in times if each > now)])
@@ -122,43 +132,41 @@ class Store:
             if call.transaction.is_open:
                 self._uncommitted.append(call)
             elif call.transaction.stands:
-                self._admit_due(call.made_at)
-                if call.due is None:
-                    self._withdraw(call.channel, call.entry.name)
-                else:
-                    self._schedule_unless_known(call, call.due)
-        self._admit_due(now := self.now)
+                self._fire_timers(call.made_at)
+                self._carry_out(call)
+        now = self.now
+        self._fire_timers(now)
         return now
 
-    def _schedule_unless_known(self, call: _Call, due: float) -> None:
-        channel, entry = call.channel, call.entry
-        first = self._remembered.get((channel.name, entry.name))
-        if first and first.until > call.made_at:
-            if first.body != entry.body:
-                text = "Message %r on %s was turned away: an earlier, different one has its id."
-                logger.warning(text, entry.id, channel.name, extra=about(channel.name, entry.id))
-            return
-        self._remembered[channel.name, entry.name] = _Remembered(
-            due + channel.dedup_ttl, entry.body
-        )
-        heapq.heappush(self._scheduled, (due, next(self._numbers), channel, entry))
+    def _carry_out(self, call: _Call) -> None:
+        if isinstance(call.what, Cancellation):
+            self._timers.cancel(call.channel, call.what)
+            self._ids.free(call.channel, call.what.name)
+        elif isinstance(call.what, Delayed):
+            first = self._timers.set(call.channel, call.what, call.made_at, call.due)
+            if first and first.checksum != call.what.checksum:
+                log_conflict(call.channel, call.what)
+        else:
+            self._append(call.channel, call.what, call.made_at)
 
-    def _admit_due(self, now: float) -> None:
-        while self._scheduled and self._scheduled[0][0] <= now:
-            due, _, channel, entry = heapq.heappop(self._scheduled)
+    def _fire_timers(self, now: float) -> None:
+        for timer in self._timers.fire(now):
+            self._append(timer.channel, timer.entry, timer.due)
+
+    def _append(self, channel: Channel, entry: Entry, at: float) -> None:
+        is_debounced = isinstance(entry, Delayed) and entry.debounce_key
+        first = None if is_debounced else self._ids.take(channel, entry, at)
+        if first is None:
             # Positions run across channels, so that a flow can keep the order of publishing.
-            stored = (next(self._numbers), int(due * 1000), entry)
+            stored = (next(self._positions), int(at * 1000), entry)
             self._streams.setdefault(channel.name, []).append(stored)
+        elif first.checksum != entry.checksum:
+            log_conflict(channel, entry)
 
-    def _withdraw(self, channel: Channel, name: str) -> bool:
-        kept = [
-            each for each in self._scheduled if (each[2].name, each[3].name) != (channel.name, name)
-        ]
-        if len(kept) == len(self._scheduled):
-            return False
-        self._scheduled = sorted(kept)
-        del self._remembered[channel.name, name]
-        return True
+
+def log_conflict(channel: Channel, entry: Entry) -> None:
+    text = "Message %r on %s was turned away: an earlier, different one has its id."
+    logger.warning(text, entry.id, channel.name, extra=about(channel.name, entry.id))
 
 
 def as_delivered(channel: Channel, entry: Entry) -> Delivery:

@@ -2,16 +2,16 @@
 
 from django.db import connections, transaction
 
+from ..db.tables import outbox_table
 from ..db.transactions import open_transactions
-from ..outbox import rows as outbox
 from ..runtime import private
 
 
 class Transaction:
     """Follows the transaction that is open on this thread, if any, to its commit or rollback."""
 
-    def __init__(self) -> None:
-        aliases = sorted(open_transactions(), key=lambda each: each != outbox.table.alias)
+    def __init__(self, using: str | None = None) -> None:
+        aliases = sorted(open_transactions(using), key=lambda each: each != outbox_table.alias)
         self._committed = not aliases
         if aliases:
             # A TestCase opens a transaction on every alias. Prefer one that the code opened.

@@ -8,10 +8,10 @@ import pytest
 from django.db import DatabaseError, connection, transaction
 from django.db.models import F
 from django.test.utils import CaptureQueriesContext
+from reliable_pubsub.outbox.rows import Stage
 
 from reliable_pubsub import publish, recover_lost_messages
 from reliable_pubsub.models import OutboxMessage
-from reliable_pubsub.outbox.rows import Stage
 from tests.support.shop import (
     Effect,
     commit,

@@ -4,11 +4,11 @@ import time
 
 import pytest
 from django.db import connection, transaction
+from reliable_pubsub.outbox.rows import Stage
 
 from reliable_pubsub import publish
 from reliable_pubsub.models import OutboxMessage
 from reliable_pubsub.outbox import rows as outbox
-from reliable_pubsub.outbox.rows import Stage
 from tests.support.shop import leave_rows, on_servers, threads
 from tools.testbed.waiting import wait_for
 

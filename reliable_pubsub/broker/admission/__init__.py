@@ -7,13 +7,13 @@ from functools import partial
 from time import monotonic, time
 from typing import Any
 from weakref import WeakKeyDictionary
-from zlib import crc32
 
 import msgspec
 
 from ...conf import Channel, get_config
 from ...content.identity import new_id
 from ...content.records import NO_DETAILS, Details, Entry
+from ...content.timing import Delayed
 from ...exceptions import BacklogFull, BrokerError, Refused
 from ...transport.client import PATIENCE, get_client
 from ...transport.command import Command
@@ -58,6 +58,7 @@ class _Message(msgspec.Struct, gc=False, omit_defaults=True):
     name: str | None = None  # If that is not its id.
     is_processed: bool = False  # It has a processed key that the script can't look at.
     receipt: str | None = None
+    is_conflict: bool = False  # It is to be kept as one, whatever ids Redis remembers.
 
 
 def chunks(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
@@ -67,7 +68,7 @@ def chunks(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
         if index - start == CHUNK_ENTRIES or size >= CHUNK_BYTES:
             yield entries[start:index]
             start, size = index, 0
-        size += len(entry.body) + DELAY_BYTES if entry.details.due else len(entry.body)
+        size += len(entry.body) + DELAY_BYTES if type(entry) is Delayed else len(entry.body)
     if entries:
         yield entries[start:]
 
@@ -86,7 +87,7 @@ def admit(
 
     A `token` from new_id(), used by no other call, says that the ids are "<token>.<n>".
     """
-    messages, arguments = _describe(channel, entries, echo, RESEND_WINDOW)
+    messages, arguments = _describe(channel, entries, echo)
     if token or channel.dedup_ttl < PATIENCE:  # The ids could be forgotten before a resend.
         arguments["token"] = token or new_id()
     if despite_memory:
@@ -98,45 +99,53 @@ def admit(
 
 
 def admit_rows(
-    channel: Channel, entries: Sequence[Entry], earlier: Sequence[str], deadline: float
+    channel: Channel,
+    entries: Sequence[Entry],
+    deadline: float,
+    *,
+    earlier: Sequence[str] = (),
+    checkpoint: str | None = None,
 ) -> Admission | None:
     """
-    Admit one chunk of outbox rows; or none, if Redis lacks one of the `earlier` receipts.
+    Admit one chunk of outbox rows; or none, if Redis lacks an `earlier` receipt or the checkpoint.
 
-    It waits for no replica, since the rows stay. So do their generated ids, for a relay that goes
-    by ids alone.
+    It waits for no replica, since the rows stay.
     """
-    generated_ttl = max(channel.dedup_ttl, RESEND_WINDOW)
-    messages, arguments = _describe(channel, entries, channel.plain_pubsub, generated_ttl)
+    messages, arguments = _describe(channel, entries, channel.plain_pubsub)
     for message, entry in zip(messages, entries, strict=True):
-        message.receipt = entry.receipt
-    arguments["earlier_receipts"] = earlier
+        message.receipt, message.is_conflict = entry.receipt, entry.is_conflict
+    arguments["earlier_receipts"], arguments["checkpoint"] = earlier, checkpoint
     reply = _call(_ADMIT_ROWS, channel, entries, messages, arguments, deadline)
     return None if reply is None else _admission(channel, len(entries), reply, deadline)
 
 
 def _describe(
-    channel: Channel, entries: Sequence[Entry], echo: bool, generated_ttl: float
+    channel: Channel, entries: Sequence[Entry], echo: bool
 ) -> tuple[list[_Message], dict[str, Any]]:
     """Return the messages, and the arguments that steps.lua lists."""
     messages: list[_Message] = []
+    addressees: set[str] = set()
     arguments = {
         "messages": messages,
         "max_backlog": channel.max_backlog,
         "dedup_ttl": milliseconds(channel.dedup_ttl),
-        "generated_ttl": milliseconds(generated_ttl),
+        "generated_ttl": milliseconds(RESEND_WINDOW),
     }
     for entry in entries:
         message, details = _Message(entry.id, entry.generated), entry.details
         if not (entry.generated or details.missing):
-            message.digest = _DIGESTS[crc32(entry.body) % len(_DIGESTS)]
+            message.digest = _DIGESTS[entry.checksum % len(_DIGESTS)]
         if details != NO_DETAILS:
             message.details = details
             if details.scope or details.occurrence:
                 message.name = entry.name
-            if details.due:
+            if details.due and not entry.receipt:  # A row's time has come.
                 arguments["sent_at"] = None  # Each resend has its own.
+            if details.to:
+                addressees.add(details.to)
         messages.append(message)
+    if addressees:
+        arguments["addressees"] = addressees
     if echo:
         arguments["echo"] = channel.name
     if not channel.ordering_key and _is_name_due(channel):
@@ -163,8 +172,9 @@ def _call(
     deadline: float,
 ) -> Any:
     client, processed_keys = get_client(), _NONE
-    if channel.plain_pubsub or channel.groups:
-        processed_keys, processed_ids = _prepare(channel, entries, deadline)
+    addressees = arguments.pop("addressees", _NONE)
+    if channel.plain_pubsub or channel.groups or addressees:
+        processed_keys, processed_ids = _prepare(channel, entries, addressees, deadline)
         for message in messages:
             message.is_processed = message.id in processed_ids
     keys = (*channel_keys(channel.name), *processed_keys)
@@ -200,21 +210,21 @@ def _admission(channel: Channel, count: int, reply: Any, deadline: float) -> Adm
         admission = msgspec.msgpack.decode(reply[0], type=Admission)
         if admission.conflicts:
             conflicts.log(channel, admission.conflicts)
-    roster.is_current(channel, admission.roster_version, deadline)
+    roster.keep_up(channel, admission.roster_version, deadline)
     return admission
 
 
 def _prepare(
-    channel: Channel, entries: Sequence[Entry], deadline: float
+    channel: Channel, entries: Sequence[Entry], addressees: Collection[str], deadline: float
 ) -> tuple[Collection[str], Collection[str]]:
     """
-    Register the channel's GROUPS, and see to its processed keys.
+    Register the groups that must get the entries, and see to the channel's processed keys.
 
     Return those for the script to look at or, where they are on other shards, the ids with one.
     """
     try:
-        if channel.groups:
-            roster.register_listed(channel, deadline)
+        if channel.groups or addressees:
+            roster.register(channel, addressees, deadline)
         if not channel.plain_pubsub:
             return _NONE, _NONE
         client, ids = get_client(), [entry.id for entry in entries]

@@ -1,8 +1,9 @@
 -- Admits outbox rows, each only once, and keeps their receipts.
--- Arguments: as for admit_timed.lua, with a `receipt` in each message; and earlier_receipts, those
--- of the rows that must come first. Returns nil if one of those is missing.
+-- Arguments: as for admit.lua, with a `receipt` in each message; earlier_receipts, those of the rows
+--   that must come first; and the sweeper's checkpoint, if it is the caller.
+-- Returns nil if Redis lacks one of those.
 --#include lua/receipts
---#include admission/timed_steps
+--#include admission/steps
 
 -- Notes which messages have their receipt already. Returns whether all earlier receipts are there.
 local function look_up_receipts(messages, earlier_receipts)
@@ -17,26 +18,23 @@ local function look_up_receipts(messages, earlier_receipts)
   return true
 end
 
-local function score_of_receipt(message)
-  if message.position then return message.position end
-  if message.due_at then return NO_POSITION end
-  -- It repeats an id. A repeated timer must not outlive the first one's row.
-  if message.details and message.details.due then return SPENT end
-  return channel.added  -- The first message with its id is no later than this.
-end
-
+-- A duplicate has no position, and its row has nothing more to do.
 local function write_receipts(messages, accepted)
   local scored = {}
   for i = 1, accepted do
     if not messages[i].has_receipt then
-      scored[#scored + 1] = score_of_receipt(messages[i])
+      scored[#scored + 1] = format('%d', messages[i].position or SPENT)
       scored[#scored + 1] = messages[i].receipt
     end
   end
-  if scored[1] then call('ZADD', receipts, unpack(scored)) end
+  if scored[1] then redis.call('ZADD', receipts, unpack(scored)) end
 end
 
+if args.checkpoint and not has_checkpoint(args.checkpoint) then return false end
 if not look_up_receipts(args.messages, args.earlier_receipts) then return false end
-local plan = admit_with_schedule(args.messages)
+local plan = sort_out(args.messages)
+check_rights_for(plan)
+carry_out(plan)
 write_receipts(args.messages, plan.accepted)
+if not channel.awaits_sweeper_since then call('HSET', meta, 'unswept', now) end
 return reply_for(plan)

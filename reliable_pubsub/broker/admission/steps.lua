@@ -1,6 +1,5 @@
 -- The steps that every way of admitting shares. Arguments:
---   messages       each with an `id`, and perhaps a `name`, a `digest`, `details`, `is_generated`
---                  and `is_processed`. Their bodies are ARGV.
+--   messages       each with an `id`, and perhaps the other fields of _Message. Their bodies are ARGV.
 --   max_backlog, dedup_ttl, generated_ttl
 --   echo           a Pub/Sub channel on which to repeat new bodies, or nil
 --   token          names the call, so that its resend is known, or nil
@@ -30,10 +29,22 @@ local function look_up(messages)
   return names, known
 end
 
+-- Tells whether a message is new, though its name is among the ids.
+local function is_let_in(message, name, known)
+  local details = message.details or {}
+  if details.late then return true end  -- That is a later message's id.
+  if score_of(FREED .. name, known) <= now then return false end
+  -- cancel() has freed the id. The occurrence makes the message new to the log too.
+  known[FREED .. name], message.takes_freed_id = 0, true
+  details.occurrence = details.occurrence or format('%d.%d', now, channel.added)
+  message.details = details
+  return true
+end
+
 -- Tells whether a message is a duplicate, though its own name is not among the ids.
 local function is_known_otherwise(message, name, known)
   local details = message.details
-  if details and details.occurrence then return false end  -- An operator has let it in.
+  if details and (details.occurrence or details.late) then return false end
   if details and details.missing and score_of(name, known) > now then return true end
   if message.is_processed then return true end
   return not is_numbered and #message.id > GENERATED_ID_LENGTH and is_of_known_call(message.id, known)
@@ -53,7 +64,7 @@ local function sort_out(messages)
   for i = 1, #messages do
     local message, name = messages[i], names[i]
     local is_duplicate = is_resent or message.has_receipt
-    if not is_duplicate and known[name] > now then
+    if not is_duplicate and (message.is_conflict or known[name] > now and not is_let_in(message, name, known)) then
       is_duplicate = true
       if is_conflict(message, name, known) then conflicts[#conflicts + 1] = message end
     end
@@ -69,7 +80,9 @@ local function sort_out(messages)
       message.name = name
       message.ttl = message.is_generated and args.generated_ttl or args.dedup_ttl
       -- The same id may come again in this call.
-      known[name] = message.digest and now + message.ttl + message.digest or math.huge
+      if not (message.details and message.details.late) then
+        known[name] = message.digest and now + message.ttl + message.digest or math.huge
+      end
     else
       break
     end
@@ -103,11 +116,14 @@ local function remember_ids(plan)
     remember_call(args.token, now + LONGEST_CALL, 1)
   end
   local scored = {}
-  for i, message in ipairs(plan.new) do
-    local expiry = (message.due_at or now) + message.ttl
-    scored[2 * i - 1], scored[2 * i] = score_for(expiry, message.digest), message.name
+  for _, message in ipairs(plan.new) do
+    if message.takes_freed_id then call('ZADD', ids, 0, FREED .. message.name) end
+    if not (message.details and message.details.late) then
+      scored[#scored + 1] = score_for((message.due_at or now) + message.ttl, message.digest)
+      scored[#scored + 1] = message.name
+    end
   end
-  redis.call('ZADD', ids, unpack(scored))
+  if scored[1] then redis.call('ZADD', ids, unpack(scored)) end
 end
 
 -- Notes the last few publishers that have no ORDERING_KEY, in case the consumers have one.

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from time import monotonic
+from time import monotonic, time
 from weakref import WeakKeyDictionary
 
 import msgspec
 
 from ...conf import Channel
 from ...content.records import NO_DETAILS, Details, Entry, moment
+from ...content.timing import Delayed
 from ...telemetry.log import about, logger
 from ...transport.client import get_client
 from ..scripts import Script
@@ -39,7 +40,8 @@ class Conflict(msgspec.Struct):
         details = msgspec.structs.replace(
             self.details, occurrence=self.occurrence, published=published
         )
-        return Entry(self.id, self.body, details=details)
+        is_delayed = details.due > time() * 1000
+        return (Delayed if is_delayed else Entry)(self.id, self.body, details=details)
 
 
 def read(channel: Channel) -> Iterator[Conflict]:

@@ -9,9 +9,10 @@ end
 -- `known` has the score of the `name` that has turned the message away.
 local function is_conflict(message, name, known)
   local score = known[name]
-  if not message.digest or score % 1 == 0 or score == math.huge then return false end
-  if score == math.floor(score) + message.digest then return false end
-  message.occurrence = string.sub(redis.sha1hex(message.body), 1, 16)
+  local is_comparable = message.digest and score % 1 ~= 0 and score ~= math.huge
+  local differs = is_comparable and score ~= math.floor(score) + message.digest
+  if not (differs or message.is_conflict) then return false end
+  message.occurrence = string.sub(redis.sha1hex(message.body .. message.digest), 1, 16)
   message.conflict_name = name .. OCCURRENCE_MARK .. message.occurrence
   local was_admitted = score_of(message.conflict_name, known) > now
   return not was_admitted

@@ -98,9 +98,8 @@ class Request(msgspec.Struct, kw_only=True):
     unstarted: Sequence[int] = ()  # Of `kept`, if there is a rate limit.
     alone: int | None = None  # The one message that is running, if it runs alone.
     outages: Mapping[str, str] = {}  # A receiver's error if it is down, or "" if it is back.
-    joining: bool = False  # The outbox has yet to be relayed, so nothing should fall due.
+    joining: bool = False  # No timer should fall due yet: 0.2.0 may have left a cancellation.
     confirmed: int = 0  # The number of the last call that had a reply.
-    was_away: bool = False  # That was long ago, and calls have failed since.
     stopping: bool = False
     leaving: bool = False
 

@@ -13,7 +13,7 @@
 --#include old_formats/fence
 --#include schedule/due
 local group, consumer, request = group_keys(args.group), args.consumer, args.request
-local OUTBOX_PATIENCE, FENCE_PATIENCE = 3000, 250
+local FENCE_PATIENCE = 250
 local reply = {}
 
 local function read_state()
@@ -60,15 +60,6 @@ local function keep_deployment(state, lease)
     retire(group, consumer)
   end
   lease.is_deployed = should_be_deployed
-end
-
-local function admit_due_unless_in_doubt(lease)
-  if not channel.next_due then return end
-  -- Redis has been away, or has gone back in time, so cancellations may be waiting in an outbox.
-  if request.was_away or lease.number < request.confirmed then
-    call('HSET', meta, 'due_held', now + OUTBOX_PATIENCE)
-  end
-  if is_any_due() and not request.joining and not lease.waits_for then admit_due() end
 end
 
 -- Returns why the consumer may start nothing, if that is so, and the ms until it should ask again.
@@ -144,7 +135,7 @@ tell_of_joining(lease)
 keep_fence(group, state, lease)
 keep_deployment(state, lease)
 keep_time()
-admit_due_unless_in_doubt(lease)
+if is_any_due() and not request.joining and not lease.waits_for then admit_due() end
 
 -- Settle.
 note_outages(group, state.outages, request.outages)

@@ -8,7 +8,8 @@ local SOURCES = {[RETRY] = 'retry', [ASIDE] = 'aside'}
 -- The messages are kept in columns, which are faster to pack and to read.
 local function new_batch(leased, want)
   return {
-    leased = leased, want = want, count = 0, vanished = 0, room = BYTES_PER_CALL, lookups = MOST_LOOKUPS,
+    leased = leased, want = want, count = 0, room = BYTES_PER_CALL, lookups = MOST_LOOKUPS,
+    vanished = 0, passed_over = 0,
     positions = {}, stream_ids = {}, ids = {}, bodies = {}, details = {}, records = {},
   }
 end
@@ -129,19 +130,25 @@ end
 
 -- Reads on from the cursor, and returns the new one.
 local function take_unread(batch, group, request, cursor)
-  -- Parking fills no batch, so its work is capped apart.
+  -- Parking and passing over fill no batch, so their work is capped apart.
   local stop = math.min(channel.added, cursor + math.max(batch.want, 128))
   while batch.count < batch.want and batch.room > 0 and cursor < stop do
     local last = within_budget(cursor + 1, math.min(stop, cursor + batch.want - batch.count))
-    local entries, positions = call('XRANGE', stream, cursor + 1, last), {}
+    local entries, own_entries, positions = call('XRANGE', stream, cursor + 1, last), {}, {}
     local missing = last - cursor - #entries  -- Something else may have deleted some.
     batch.vanished = batch.vanished + math.max(missing, 0)
     for i, entry in ipairs(entries) do
-      positions[i] = missing == 0 and cursor + i or position_of(entry)
-      batch.room = batch.room - #entry[2][4]
-      if not request.ordered then hand_out(batch, positions[i], PLAIN, entry) end
+      local position, fields = missing == 0 and cursor + i or position_of(entry), entry[2]
+      batch.room = batch.room - #fields[4]
+      if fields[5] and not is_for(group, entry) then
+        batch.passed_over = batch.passed_over + 1
+      elseif request.ordered then
+        own_entries[#own_entries + 1], positions[#positions + 1] = entry, position
+      else
+        hand_out(batch, position, PLAIN, entry)
+      end
     end
-    if request.ordered then enqueue(batch, group, entries, positions, request.follow) end
+    if own_entries[1] then enqueue(batch, group, own_entries, positions, request.follow) end
     cursor = last
   end
   return cursor
@@ -165,7 +172,8 @@ local function fetch(batch, group, state, request)
   end
   if cursor ~= state.cursor then call('HSET', group.state, 'cursor', cursor) end
   state.cursor = cursor
-  if batch.vanished > 0 then call('ZINCRBY', groups, batch.vanished, group.name) end
+  local finished = batch.vanished + batch.passed_over
+  if finished > 0 then call('ZINCRBY', groups, finished, group.name) end
 end
 
 -- Returns the fields of _Columns, or nil for an empty batch. The bodies go apart.

@@ -81,6 +81,10 @@ def _rewind(
     def key_of(entry: Delivery) -> str | None:
         return (entry.details.key or "") if channel.ordering_key else None
 
-    named = [{"position": entry.position, "key": key_of(entry)} for entry in entries]
+    named = [
+        {"position": entry.position, "key": key_of(entry)}
+        for entry in entries
+        if entry.details.to in ("", group)
+    ]
     command = _REWIND.on(channel.name, group=group, entries=named, only_asks=only_asks)
     return list(get_client().call(command))

@@ -6,8 +6,8 @@ local base, stream = KEYS[1], KEYS[2]
 local meta, groups, size_index = base .. ':meta', base .. ':groups', base .. ':marks'
 
 local function read_channel()
-  local added, bytes, last_stamp, sampled_minute, waiting, dedup_ttl, clock, roster, next_due =
-    unpack(call('HMGET', meta, 'added', 'bytes', 'time', 'minute', 'waiting', 'dedup_ttl', 'clock', 'roster', 'due'))
+  local added, bytes, last_stamp, sampled_minute, waiting, dedup_ttl, clock, roster, next_due, unswept = unpack(
+    call('HMGET', meta, 'added', 'bytes', 'time', 'minute', 'waiting', 'dedup_ttl', 'clock', 'roster', 'due', 'unswept'))
   local now, clock_offset, new_clock = read_clock(clock, args.steady_time)
   local minute = math.floor(now / 60000)
   return now, {
@@ -18,6 +18,7 @@ local function read_channel()
     dedup_ttl = tonumber(dedup_ttl),  -- As the last publisher had it.
     roster_version = roster,
     next_due = tonumber(next_due),  -- Of the first scheduled message.
+    awaits_sweeper_since = unswept,  -- The first outbox row's time, and 0 once a sweeper has come.
     clock_offset = clock_offset,
     new_clock = new_clock,
     new_minute = minute ~= tonumber(sampled_minute) and minute,

@@ -47,6 +47,17 @@ local function set_of(...)
   return set
 end
 
+-- A message can be for one group alone, or be sent again for those that had not finished it.
+local function is_for(group, entry)
+  local fields = entry[2]
+  for i = 5, #fields, 2 do
+    local name, value = fields[i], fields[i + 1]
+    if name == 'to' and value ~= group.name then return false end
+    if name == 'finished_by' and string.find(' ' .. value .. ' ', ' ' .. group.name .. ' ', 1, true) then return false end
+  end
+  return true
+end
+
 local function lowest(sorted_set)
   return tonumber(call('ZRANGE', sorted_set, '0', '0', 'WITHSCORES')[2])
 end

@@ -3,11 +3,12 @@
 --#include lua/channel
 local ids = base .. ':ids'
 
--- Two other kinds of name start with a byte that UTF-8, and so an id, never has.
+-- Three other kinds of name start with a byte that UTF-8, and so an id, never has.
 -- CALL: the token of one call, so that its resend is known. If the call's ids are "<token>.<n>",
 --   the token stands for them all, and its fraction counts how many the call lacked to be full.
 -- PLACEHOLDER: an id whose content hash was missing. It must not shut out the real message.
-local CALL, PLACEHOLDER = '\255', '\254'
+-- FREED: a name that cancel() has freed, so that one more message may have it.
+local CALL, PLACEHOLDER, FREED = '\255', '\254', '\253'
 local CALL_FRACTION, LONGEST_CALL = 512, 5000
 
 -- Returns 0 for a name that isn't there. `known` has the scores that this script has seen.

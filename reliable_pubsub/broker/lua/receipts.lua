@@ -1,4 +1,16 @@
--- The receipts of outbox rows: see receipts/.
+-- What the outbox keeps in Redis: see receipts/.
 --#include lua/channel
-local receipts = base .. ':receipts'
-local SPENT, NO_POSITION = 0, 1e14  -- Scores before, and beyond, every group's cursor.
+local receipts, checkpoints = base .. ':receipts', base .. ':checkpoints'
+local SPENT = 0  -- The score of a receipt whose row was a duplicate.
+
+-- A checkpoint is "<a sweeper's name> <a time>".
+local function split_checkpoint(checkpoint)
+  local name, time = string.match(checkpoint, '(%S+) (%d+)')
+  return name, tonumber(time)
+end
+
+-- Tells whether Redis still has all that it had at the checkpoint.
+local function has_checkpoint(checkpoint)
+  local name, time = split_checkpoint(checkpoint)
+  return (tonumber(call('ZSCORE', checkpoints, name)) or 0) >= time
+end

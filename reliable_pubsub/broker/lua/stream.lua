@@ -30,8 +30,8 @@ local function ordering_key_of(entry)
 end
 
 -- What a list shows of a message.
-local function entry_without_body(stream_id, message_id, scope)
-  return {stream_id, {'id', message_id, 'body', '', scope and 'scope', scope}}
+local function entry_without_body(stream_id, message_id, scope, addressee)
+  return {stream_id, {'id', message_id, 'body', '', 'scope', scope or '', 'to', addressee or ''}}
 end
 
 local function entry_at(position)

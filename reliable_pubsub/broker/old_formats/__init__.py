@@ -4,6 +4,7 @@ All that is here only because of what 0.1.0 and 0.2.0 have stored in Redis.
 A group is converted once, by the first consumer of this release that finds the older ones gone.
 """
 
+from collections.abc import Mapping, Sequence
 from time import monotonic
 from typing import Any
 
@@ -16,6 +17,7 @@ from ..constants import OLD_RECORD_ERROR
 from ..scripts import Script
 
 _CONVERT = Script("old_formats/convert")
+_WITHDRAW_TIMERS = Script("old_formats/withdraw_timers")
 _COUNT_STRAYS = Script("old_formats/count_strays")
 
 
@@ -51,3 +53,13 @@ def has_cleared_the_way(channel: Channel, refusal: Refused, deadline: float) -> 
     if "equal or smaller than the target stream top item" not in str(refusal):
         return False
     return bool(get_client().call(_COUNT_STRAYS.on(channel.name), deadline=deadline))
+
+
+def withdraw_timers(
+    channel: Channel, ids_by_receipt: Mapping[str, str], cancellations: Sequence[tuple[str, int]]
+) -> None:
+    """Take off the schedule the timers of 0.2.0's outbox rows, and those that it has cancelled."""
+    command = _WITHDRAW_TIMERS.on(
+        channel.name, ids_by_receipt=ids_by_receipt, cancellations=cancellations
+    )
+    get_client().call(command)

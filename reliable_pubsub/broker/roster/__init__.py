@@ -4,6 +4,7 @@ What this process knows of each channel's groups, so that it can tell a Redis th
 Replies bring the roster's version, which changes with the groups and is lost with them.
 """
 
+from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -39,19 +40,30 @@ _UNKNOWN = _Roster(None, [], {})
 _rosters: WeakKeyDictionary[Channel, _Roster] = WeakKeyDictionary()
 
 
-def is_current(channel: Channel, version: str, deadline: float = 0) -> bool:
-    """Tell whether Redis knew all that we do. If not, tell it, or else try after the next reply."""
+def merge_if_changed(channel: Channel, version: str, deadline: float = 0) -> bool:
+    """Tell Redis what we know, unless its roster is as we last saw it. Return whether we did."""
     if _rosters.get(channel, _UNKNOWN).version == version:
-        return True
-    with suppress(BrokerError):
-        _merge(channel, deadline)
-    return False
+        return False
+    _merge(channel, deadline)
+    return True
 
 
-def register_listed(channel: Channel, deadline: float = 0) -> None:
-    """Call this before admitting: with START "new", a group misses what comes before it."""
-    if channel not in _rosters:
-        _merge(channel, deadline)
+def keep_up(channel: Channel, version: str, deadline: float = 0) -> None:
+    """Call this with the version in each reply. If it fails, the next call tries again."""
+    if _rosters.get(channel, _UNKNOWN).version != version:
+        with suppress(BrokerError):
+            _merge(channel, deadline)
+
+
+def register(channel: Channel, addressees: Collection[str] = (), deadline: float = 0) -> None:
+    """
+    Register the channel's GROUPS, and those that a message is addressed to.
+
+    Call this before admitting: with START "new", a group misses what comes before it.
+    """
+    known = _rosters.get(channel)
+    if known is None or set(addressees).difference(known.groups, known.removed):
+        _merge(channel, deadline, addressees)
 
 
 def log_registration(channel: Channel, group: str, missed: int) -> None:
@@ -60,13 +72,13 @@ def log_registration(channel: Channel, group: str, missed: int) -> None:
     log(text, group, channel.name, missed, extra=about(channel.name))
 
 
-def _merge(channel: Channel, deadline: float) -> None:
+def _merge(channel: Channel, deadline: float, addressees: Collection[str] = ()) -> None:
     known = _rosters.get(channel, _UNKNOWN)
     command = _MERGE.on(
         channel.name,
         known=known.groups,
         known_removed=known.removed,
-        listed=channel.groups,
+        listed=[*channel.groups, *addressees],
         start=channel.start,
     )
     merged = msgspec.msgpack.decode(get_client().call(command, deadline=deadline), type=_Merged)

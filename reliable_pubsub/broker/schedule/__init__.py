@@ -1,4 +1,4 @@
-"""The delayed messages that wait outside a channel's stream: reading and withdrawing them."""
+"""The delayed messages that wait in Redis, since their channel has no outbox."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ...conf import Channel
-from ...content.records import Details, Entry, moment
+from ...content.identity import new_id
+from ...content.records import Details, moment
+from ...content.timing import Cancellation
 from ...transport.client import get_client
 from ...transport.command import Command
 from ..scripts import Script, base_key
@@ -89,35 +91,7 @@ def _read(channel: Channel, **choice: Any) -> list[Waiting]:
     return [Waiting(channel.name, each.number, each.id, each.size, each.details) for each in timers]
 
 
-def cancel(channel: Channel, cancellation: Entry) -> bool:
-    """Withdraw a message that has no outbox row, and wait until a replica knows."""
-    command = _cancel(channel, [(cancellation, ())], are_rows=False)
-    return bool(get_client().call(command, durable=True)[0])
-
-
-def cancel_rows(
-    channel: Channel, cancellations: Sequence[tuple[Entry, Sequence[str]]], deadline: float
-) -> list[int]:
-    """
-    Carry out cancellations from the outbox, each only once, given the receipts that they cancel.
-
-    Return when each one's message would have been due, in ms, or 0 if there was none.
-    """
-    command = _cancel(channel, cancellations, are_rows=True)
-    return list(get_client().call(command, deadline=deadline))
-
-
-def _cancel(
-    channel: Channel, cancellations: Sequence[tuple[Entry, Sequence[str]]], are_rows: bool
-) -> Command:
-    described = [
-        {
-            "id": each.id,
-            "name": each.name,
-            "at": each.details.published,
-            "receipt": each.receipt,
-            "rows": rows,
-        }
-        for each, rows in cancellations
-    ]
-    return _CANCEL.on(channel.name, cancellations=described, are_rows=are_rows)
+def cancel(channel: Channel, cancellation: Cancellation, deadline: float = 0) -> bool:
+    """Withdraw a message if it waits here, free its id, and wait until a replica knows."""
+    command = _CANCEL.on(channel.name, id=cancellation.id, name=cancellation.name, token=new_id())
+    return bool(get_client().call(command, durable=True, deadline=deadline))

@@ -30,7 +30,7 @@ local function note_admission_of(timers)
     -- DB_LOG counts DEDUP_TTL from the admission, so an id that comes late must last as long.
     expiries[#expiries + 1] = score_for(now + timer.ttl, timer.digest)
     expiries[#expiries + 1] = timer.name
-    if timer.receipt then
+    if timer.receipt then  -- 0.2.0 scheduled its outbox rows here.
       positions[#positions + 1] = timer.position
       positions[#positions + 1] = timer.receipt
     end
@@ -46,11 +46,6 @@ local function admit_due()
   require_right('HSET', meta, '', '')
   require_right('ZADD', size_index, '', '')
 
-  local held_until = tonumber(call('HMGET', meta, 'due_held')[1]) or 0
-  if held_until > now then
-    channel.next_due = held_until
-    return
-  end
   local timers = read_due()
   if not timers[1] then return note_next_due() end
   append(timers)

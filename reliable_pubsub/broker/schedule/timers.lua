@@ -1,5 +1,6 @@
--- Delayed messages wait outside the stream, so that positions stay dense. Each timer has a number,
--- which keeps those that are due together in order. Its head has all but its body.
+-- Without the outbox, delayed messages wait here, outside the stream,
+-- so that positions stay dense. Each timer has a number, which keeps those that are due together
+-- in order. Its head has all but its body.
 --#include lua/channel
 local schedule, timer_heads = base .. ':schedule', base .. ':schedule_heads'
 local timer_bodies, timer_numbers = base .. ':schedule_bodies', base .. ':schedule_ids'
@@ -7,7 +8,7 @@ local timer_bodies, timer_numbers = base .. ':schedule_bodies', base .. ':schedu
 -- A head is stored as a list. `fields` is a list of names and values in turn, itself packed.
 local function pack_timer(timer)
   return cmsgpack.pack({
-    timer.id, timer.size, timer.due, timer.ttl, timer.receipt or '', cmsgpack.pack(timer.fields),
+    timer.id, timer.size, timer.due, timer.ttl, '', cmsgpack.pack(timer.fields),
     timer.name, timer.digest or '',
   })
 end

@@ -7,7 +7,7 @@
 --#include lua/records
 --#include lua/rights
 local MOST_IDS, MOST_ENTRIES, MOST_MIB, MOST_COPIES, HISTORY_MIB = 2000, 10000, 8, 200, 64
-local RECEIPT_LIFE = 90 * 86400 * 1000
+local RECEIPT_LIFE, SWEEPER_PATIENCE = 90 * 86400 * 1000, 600 * 1000
 
 local function forget_expired_ids()
   local expired = math.min(call('ZCOUNT', ids, '-inf', now), MOST_IDS)
@@ -84,6 +84,8 @@ local function move_stragglers(all_groups, first, keep, goal)
 end
 
 local function trim_entries()
+  -- After a loss of data, the outbox's sweeper may know of groups that need these entries.
+  if now < (tonumber(channel.awaits_sweeper_since) or 0) + SWEEPER_PATIENCE then return false end
   local all_groups, needed = {}, math.huge
   for i, name in ipairs(call('ZRANGE', groups, 0, -1)) do
     all_groups[i] = group_keys(name)

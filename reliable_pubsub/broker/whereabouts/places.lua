@@ -61,7 +61,7 @@ local function describe(group, position, whole)
   bytes_read = bytes_read + #body_of(entry)
   local has_failed = place.state == 'dead' or place.state == 'retrying'
   if whole and has_failed and not record then refuse_old_record() end
-  if not whole then entry = entry_without_body(entry[1], id_of(entry), field(entry[2], 'scope')) end
+  if not whole then entry = entry_without_body(entry[1], id_of(entry), field(entry[2], 'scope'), field(entry[2], 'to')) end
   if whole and record and record.cause then record.traceback = call('HGET', group.tracebacks, record.cause) or nil end
   local packed_record = record and next(record) and cmsgpack.pack(with_report(group, record))
   return {entry, packed_record or false, cmsgpack.pack(place)}, bytes_read

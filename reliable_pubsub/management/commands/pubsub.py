@@ -2,7 +2,18 @@ from argparse import ArgumentParser
 from typing import Any
 
 from ..base import PubSubCommand
-from ..pubsub import conflict, dead, groups, messages, monitoring, retry, show, upkeep
+from ..pubsub import (
+    conflict,
+    dead,
+    groups,
+    messages,
+    monitoring,
+    outbox,
+    prune,
+    retry,
+    scheduled,
+    show,
+)
 
 
 class Command(PubSubCommand):
@@ -12,7 +23,18 @@ class Command(PubSubCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         subcommands = parser.add_subparsers(required=True, metavar="subcommand")
-        for module in (monitoring, show, dead, retry, conflict, groups, messages, upkeep):
+        for module in (
+            monitoring,
+            show,
+            dead,
+            retry,
+            scheduled,
+            conflict,
+            groups,
+            messages,
+            outbox,
+            prune,
+        ):
             module.register(subcommands)
 
     def handle(self, *args: Any, **options: Any) -> None:

@@ -70,6 +70,8 @@ def _notes(row: Status) -> Iterator[str]:
         due_in = row.next_due_in or 0
         first = f"the next in {age(due_in)}" if due_in >= 0 else f"overdue by {age(-due_in)}"
         yield f"{row.channel}: {row.scheduled:,} scheduled, {first}"
+    if row.held:
+        yield f"{row.channel}: {row.held:,} held, from a copy of another installation's database"
     if row.backup:
         yield f"{row.channel}: {row.backup:,} on the backup list"
     if row.outbox:

@@ -13,9 +13,9 @@ from django.core.management.base import CommandError
 
 from ...conf import Channel
 from ...consumer.pauses import PAUSE
-from ...consumer.waker import Waker
 from ...consumer.watchdog import EXIT_TIMEOUT, STOPPING
 from ...runtime.backoff import backoff
+from ...runtime.waker import Waker
 from ...telemetry.log import logger
 from ...telemetry.meter import Meter
 from .launch import CommandLine

@@ -1,0 +1,1 @@
+"""The one process for each database and channel that fires timers, resends and deletes rows."""

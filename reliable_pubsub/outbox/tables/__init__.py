@@ -1,0 +1,1 @@
+"""The outbox's three tables, and which databases have them."""

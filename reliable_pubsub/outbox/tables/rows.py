@@ -1,0 +1,168 @@
+"""
+The outbox's rows.
+
+A request writes a row as NEW, and never changes it. The sweeper notes where Redis has it: at a
+position, in an era. An era ends when Redis loses data, so all of its rows become lost at once.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+from ...content.records import Entry
+from ...db import planner
+from ...db.isolation import read_committed
+from ...db.tables import fetch, having
+from ...db.tables import outbox_table as table
+from . import columns, databases
+
+NEW = 0  # In place of an era.
+BATCH = 500
+FIRST_PK, LAST_PK = -(2**63) + 1, 2**63 - 1
+# Of one key. Its newest row speaks for the older ones, unless their transactions overlapped.
+ROWS_AHEAD = 4
+KEYS_ASKED_SINGLY = 8
+
+
+class Row(NamedTuple):
+    pk: int
+    receipt: str
+    position: int
+    key_hash: int | None
+    size: int  # Of its body.
+
+
+class Stored(NamedTuple):
+    pk: int
+    entry: Entry | None  # None if the row is damaged.
+    origin: str
+
+
+def time_of(receipt: str) -> int:
+    """Return when the row was written, or its timer was due, in ms."""
+    digits = re.match(r"\d*", receipt)
+    return int(digits[0] or 0) if digits else 0
+
+
+def add(connection: Any, channel: str, entries: Sequence[Entry]) -> None:
+    origin = databases.identity(connection)
+    values = [columns.values_of(entry, channel, origin) for entry in entries]
+    columns.insert(table, connection, columns.SHARED, values)
+
+
+def new(
+    connection: Any, channel: str, after_pk: int = FIRST_PK, last_pk: int = LAST_PK
+) -> list[Row]:
+    """Return a batch of NEW rows, oldest first."""
+    position = planner.equals(connection, "position", 0)
+    return _batch(
+        connection, channel, NEW, f"{position} AND id > {after_pk:d} AND id <= {last_pk:d}"
+    )
+
+
+def of_era(
+    connection: Any, channel: str, era: int, after: int = 0, last: int = LAST_PK
+) -> list[Row]:
+    """Return a batch of rows, by position."""
+    return _batch(connection, channel, era, f"position > {after:d} AND position <= {last:d}")
+
+
+def _batch(connection: Any, channel: str, era: int, condition: str) -> list[Row]:
+    query = (
+        "SELECT id, receipt, position, key_hash, length(body) "
+        f"FROM {table.source(connection, 'pubsub_outbox_place')} "
+        f"WHERE channel = %s AND era = {era:d} AND {condition} ORDER BY position, id LIMIT {BATCH}"
+    )
+    with planner.on_indexes(connection):
+        return [Row(*values) for values in fetch(connection, query, [channel])]
+
+
+def load(connection: Any, rows: Sequence[Row], most_bytes: int) -> Iterator[list[Stored]]:
+    """Yield the rows' entries in order, about `most_bytes` at a time. Deleted ones are left out."""
+    start = size = 0
+    for index, row in enumerate(rows, 1):
+        size += row.size
+        if size >= most_bytes or index == len(rows):
+            pks = [each.pk for each in rows[start:index]]
+            found = {each.pk: each for each in _read(connection, having(connection, pks))}
+            yield [found[pk] for pk in pks if pk in found]
+            start, size = index, 0
+
+
+def with_id(connection: Any, channel: str, message_id: str) -> list[Entry]:
+    """This reads all of the channel's rows, since an index would slow every request."""
+    found = _read(connection, "channel = %s AND message_id = %s", [channel, message_id])
+    return [each.entry for each in found if each.entry and each.entry.id == message_id]
+
+
+def _read(connection: Any, condition: str, values: Sequence[Any] = ()) -> list[Stored]:
+    names = "id, message_id, body, receipt, extras"
+    query = f"SELECT {names} FROM {table.quoted(connection)} WHERE {condition}"
+    with read_committed(connection):
+        return [_stored(*row) for row in fetch(connection, query, values)]
+
+
+def _stored(pk: int, message_id: str, body: Any, receipt: str, stored_extras: Any) -> Stored:
+    extras = columns.read_extras(stored_extras)
+    if not (extras and message_id):
+        return Stored(pk, None, "")
+    entry = Entry(
+        message_id, bytes(body), extras.generated, extras.details, receipt, extras.is_conflict
+    )
+    return Stored(pk, entry, extras.origin)
+
+
+def receipts_ahead(
+    connection: Any, channel: str, entries: Sequence[Entry], before_pk: int = LAST_PK
+) -> list[str] | None:
+    """
+    Return the receipts of the last rows that share an ordering key with the entries.
+
+    Redis must have those before it gets these. None means that there are too many to tell.
+    """
+    hashes = {columns.key_hash(channel, entry.details.key or "") for entry in entries}
+    own = {entry.receipt for entry in entries if entry.receipt}
+    with read_committed(connection):
+        if len(hashes) <= KEYS_ASKED_SINGLY:
+            most = len(own) + ROWS_AHEAD
+            found = list(
+                chain(*[_last_of_key(connection, each, before_pk, most) for each in hashes])
+            )
+        else:
+            found = _of_keys(connection, hashes, before_pk, most=len(own) + BATCH + 1)
+    ahead = [receipt for (receipt,) in found if receipt not in own]
+    return ahead if len(ahead) <= BATCH else None
+
+
+def _last_of_key(connection: Any, key_hash: int, before_pk: int, most: int) -> list[Any]:
+    query = (
+        f"SELECT receipt FROM {table.source(connection, 'pubsub_outbox_key')} "
+        f"WHERE {planner.equals(connection, 'key_hash', key_hash)} AND id < {before_pk:d} "
+        f"ORDER BY key_hash DESC, id DESC LIMIT {most:d}"
+    )
+    return fetch(connection, query)
+
+
+def _of_keys(connection: Any, hashes: Collection[int], before_pk: int, most: int) -> list[Any]:
+    query = (
+        f"SELECT receipt FROM {table.source(connection, 'pubsub_outbox_key')} "
+        f"WHERE key_hash IN ({','.join(map(str, hashes))}) AND id < {before_pk:d} LIMIT {most:d}"
+    )
+    return fetch(connection, query)
+
+
+def place(connection: Any, era: int, positions: Mapping[int, int]) -> None:
+    """Note each row's position, by its primary key."""
+    cases = " ".join(f"WHEN {pk:d} THEN {position:d}" for pk, position in positions.items())
+    table.update(connection, list(positions), f"era = {era:d}, position = CASE id {cases} END")
+
+
+def delete(connection: Any, rows: Sequence[Row]) -> None:
+    table.delete(connection, [row.pk for row in rows])
+
+
+def count(connection: Any, channel: str, eras: Collection[int], after_pk: int = FIRST_PK) -> int:
+    if not eras:
+        return 0
+    return int(table.on(connection).filter(channel=channel, era__in=eras, pk__gt=after_pk).count())

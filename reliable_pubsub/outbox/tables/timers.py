@@ -1,0 +1,328 @@
+"""
+The timers' table.
+
+Each id, and each debounce key, has one row: its slot. When a timer fires or is cancelled, its row
+stays for DEDUP_TTL as a mark. Every change locks the row, so a cancellation either wins, or knows
+that it has lost.
+"""
+
+import enum
+import hashlib
+import itertools
+import time
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from django.db import transaction
+
+from ...conf import Channel
+from ...content.identity import new_id
+from ...content.records import NO_DETAILS, Details
+from ...content.timing import Cancellation, Delayed
+from ...db import planner
+from ...db.tables import fetch, having, outbox_table
+from ...db.tables import timer_table as table
+from . import columns, databases
+
+BATCH = 500
+_COLUMNS = (*columns.SHARED, "scope", "slot", "state", "due", "set_at", "checksum")
+_SKIP_TAKEN_SLOTS = {"mysql": " ON DUPLICATE KEY UPDATE id = id"}
+
+
+class State(enum.IntEnum):
+    WAITING = 0
+    HELD = 1  # It came with a copy of another installation's database.
+    MARK = 2
+
+
+class Ending(enum.StrEnum):
+    FIRED = "fired"  # Its id stays taken.
+    CANCELLED = "cancelled"
+    FREED = "freed"  # It fired, and then cancel() freed its id.
+
+
+class _Slot(NamedTuple):
+    pk: int
+    slot: str
+    message_id: str
+    state: int
+    ending: str
+    due: int
+    checksum: int
+    receipt: str
+
+    @property
+    def is_taken(self) -> bool:
+        has_fired = self.ending == Ending.FIRED and self.due > now()
+        return self.state == State.WAITING or has_fired
+
+
+class Timer(NamedTuple):
+    """A row as an operator sees it."""
+
+    pk: int
+    id: str
+    state: int
+    ending: str
+    due: int  # In ms. For a mark, that is when it expires.
+    set_at: int
+    size: int
+    details: Details
+    origin: str
+
+
+def now() -> int:
+    return time.time_ns() // 10**6
+
+
+_last_set_at = 0
+_converted = itertools.count()
+
+
+def _next_set_at() -> int:
+    """The clock may be too coarse to tell one call's timers apart."""
+    global _last_set_at
+    _last_set_at = max(time.time_ns(), _last_set_at + 1)
+    return _last_set_at
+
+
+def add(
+    connection: Any, channel: str, entries: Sequence[Delayed], *, are_converted: bool = False
+) -> list[Delayed]:
+    """
+    Set the timers, in the caller's transaction. Return those that were turned away as conflicts.
+
+    An entry that joins a waiting timer by its debounce key is given that timer's id.
+    """
+    conflicts: list[Delayed] = []
+    for entry in entries:
+        entry.receipt = f"{entry.details.due}.{new_id()[:16]}"
+        if entry.debounce_key:  # Whatever its id, it repeats no other message.
+            _give_occurrence(entry)
+    for start in range(0, len(entries), BATCH):
+        unset = entries[start : start + BATCH]
+        while unset:
+            losers = _take_free_slots(connection, channel, unset, are_converted)
+            unset = _contest_slots(connection, channel, losers, conflicts, are_converted)
+    return conflicts
+
+
+def _give_occurrence(entry: Delayed) -> None:
+    entry.details = msgspec.structs.replace(entry.details, occurrence=entry.receipt)
+
+
+def _slot_of(channel: str, entry: Delayed) -> str:
+    scope = entry.details.scope
+    parts = ("key", scope, entry.debounce_key) if entry.debounce_key else ("id", entry.name)
+    return hashlib.blake2b("\0".join((channel, *parts)).encode(), digest_size=16).hexdigest()
+
+
+def _values_of(
+    connection: Any, channel: str, entry: Delayed, slot: str, are_converted: bool
+) -> columns.Values:
+    shared = columns.values_of(entry, channel, databases.identity(connection))
+    scope: str | None = entry.details.scope
+    set_at = _next_set_at()
+    if are_converted:  # They keep their time, and their order within a millisecond.
+        scope, set_at = None, entry.details.published * 10**6 + next(_converted) % 10**6
+    return (*shared, scope, slot, State.WAITING.value, entry.details.due, set_at, entry.checksum)
+
+
+def _take_free_slots(
+    connection: Any, channel: str, entries: Sequence[Delayed], are_converted: bool
+) -> Sequence[Delayed]:
+    """Return the entries that may have found their slots taken."""
+    rows = [
+        _values_of(connection, channel, each, _slot_of(channel, each), are_converted)
+        for each in entries
+    ]
+    tail = _SKIP_TAKEN_SLOTS.get(connection.vendor, " ON CONFLICT (slot) DO NOTHING")
+    written = columns.insert(table, connection, _COLUMNS, rows, tail)
+    # MySQL counts the skipped rows too.
+    return [] if written == len(rows) and connection.vendor != "mysql" else entries
+
+
+def _contest_slots(
+    connection: Any,
+    channel: str,
+    entries: Sequence[Delayed],
+    conflicts: list[Delayed],
+    are_converted: bool,
+) -> list[Delayed]:
+    """Settle what becomes of each entry. Return those whose slot has changed meanwhile."""
+    if not entries:
+        return []
+    slots = [_slot_of(channel, entry) for entry in entries]
+    condition = f"slot IN ({', '.join(['%s'] * len(slots))})"
+    found = {row.slot: row for row in _lock(connection, condition, slots)}
+    to_try_again = []
+    for entry, slot in zip(entries, slots, strict=True):
+        row = found.get(slot)
+        if row is None:
+            to_try_again.append(entry)
+        elif row.receipt == entry.receipt:
+            pass  # It has the slot.
+        elif entry.debounce_key and row.state == State.WAITING:
+            _debounce(connection, channel, entry, found.pop(slot))
+        elif entry.debounce_key or not row.is_taken:
+            _give_occurrence(entry)  # Redis and the log may remember the slot's earlier timer.
+            _overwrite(
+                connection,
+                found.pop(slot).pk,
+                _values_of(connection, channel, entry, slot, are_converted),
+            )
+        elif row.checksum != entry.checksum:
+            conflicts.append(entry)
+    return to_try_again
+
+
+def _debounce(connection: Any, channel: str, entry: Delayed, waiting: _Slot) -> None:
+    entry.id = waiting.message_id
+    entry.details = msgspec.structs.replace(entry.details, due=waiting.due)
+    # The sweeper passes over a locked row. So one that is due gives up its slot, or else a steady
+    # stream of edits could keep it locked for good.
+    slot = new_id() if waiting.due <= now() else waiting.slot
+    _overwrite(
+        connection, waiting.pk, _values_of(connection, channel, entry, slot, are_converted=False)
+    )
+
+
+def _overwrite(connection: Any, pk: int, values: columns.Values) -> None:
+    body, *others = values
+    assignments = ", ".join(f"{name} = %s" for name in _COLUMNS[1:])
+    table.update(connection, [pk], f"{assignments}, ending = ''", others)
+    columns.write_body(table, connection, pk, body)
+
+
+def _lock(connection: Any, condition: str, values: Sequence[Any]) -> list[_Slot]:
+    names = "id, slot, message_id, state, ending, due, checksum, receipt"
+    lock = " FOR UPDATE" if connection.features.has_select_for_update else ""
+    query = f"SELECT {names} FROM {table.quoted(connection)} WHERE {condition}{lock}"
+    return [_Slot(*row) for row in fetch(connection, query, values)]
+
+
+def cancel(connection: Any, channel: Channel, cancellation: Cancellation) -> bool:
+    """Withdraw the id's timer if it still waits, and free the id. Return whether it did wait."""
+    condition = "message_id = %s AND channel = %s AND (scope = %s OR scope IS NULL)"
+    with transaction.atomic(connection.alias, savepoint=False):
+        rows = _lock(connection, condition, [cancellation.id, channel.name, cancellation.scope])
+        rows = [row for row in rows if row.message_id == cancellation.id]  # MySQL pads with spaces.
+        waiting = [row.pk for row in rows if row.state != State.MARK]
+        end(connection, channel, waiting, Ending.CANCELLED)
+        end(
+            connection,
+            channel,
+            [row.pk for row in rows if row.ending == Ending.FIRED],
+            Ending.FREED,
+        )
+    return bool(waiting)
+
+
+def cancel_rows(connection: Any, channel: Channel, pks: Sequence[int]) -> int:
+    """Return how many still waited."""
+    if not pks:
+        return 0
+    with transaction.atomic(connection.alias, savepoint=False):
+        waiting = [
+            row.pk
+            for row in _lock(connection, having(connection, pks), ())
+            if row.state != State.MARK
+        ]
+        end(connection, channel, waiting, Ending.CANCELLED)
+    return len(waiting)
+
+
+def end(connection: Any, channel: Channel, pks: Sequence[int], ending: Ending) -> None:
+    expiry = now() + round(channel.dedup_ttl * 1000)
+    assignments = f"state = {State.MARK:d}, ending = %s, due = {expiry:d}, body = %s"
+    table.update(connection, pks, assignments, [ending.value, b""])
+
+
+def lock_first(connection: Any, channel: str, state: State, due_by: int) -> list[tuple[int, str]]:
+    """Return a batch of primary keys and receipts, passing over rows that a request has locked."""
+    features, lock = connection.features, ""
+    if features.has_select_for_update:
+        lock = connection.ops.for_update_sql(skip_locked=features.has_select_for_update_skip_locked)
+    query = (
+        f"SELECT id, receipt FROM {table.source(connection, 'pubsub_timer_due')} "
+        f"WHERE channel = %s AND state = {state:d} AND due <= {due_by:d} "
+        f"ORDER BY due, set_at LIMIT {BATCH} {lock}"
+    )
+    return fetch(connection, query, [channel])
+
+
+def fire_due(connection: Any, channel: Channel) -> list[str]:
+    """Move a batch to the outbox, in the caller's transaction. Return the new rows' receipts."""
+    due = lock_first(connection, channel.name, State.WAITING, now())
+    pks, names = [pk for pk, _ in due], ", ".join(columns.SHARED)
+    if pks:
+        with connection.cursor() as cursor:
+            cursor.execute(
+                f"INSERT INTO {outbox_table.quoted(connection)} ({names}) SELECT {names} "
+                f"FROM {table.source(connection, 'PRIMARY')} WHERE {having(connection, pks)} "
+                "ORDER BY due, set_at"
+            )
+        end(connection, channel, pks, Ending.FIRED)
+    return [receipt for _, receipt in due]
+
+
+def delete_first(connection: Any, channel: str, state: State, due_by: int) -> int:
+    """Delete a batch, in the caller's transaction."""
+    return table.delete(
+        connection, [pk for pk, _ in lock_first(connection, channel, state, due_by)]
+    )
+
+
+def move(connection: Any, pks: Sequence[int], old: State, new: State) -> int:
+    """A row that has left the `old` state meanwhile stays as it is."""
+    return int(table.on(connection).filter(pk__in=pks, state=old).update(state=new))
+
+
+def count(connection: Any, channel: str, states: Collection[State]) -> int:
+    return int(table.on(connection).filter(channel=channel, state__in=states).count())
+
+
+def page(
+    connection: Any, channel: str, state: State, most: int, after: Timer | None = None
+) -> list[Timer]:
+    """Return the next rows, soonest first."""
+    start = f"channel = %s AND state = {state:d}"
+    ranges = [f"{start} AND due > {after.due if after else 0:d}"]
+    if after:  # As one condition, this would read all the rows that are due together each time.
+        ranges.insert(0, f"{start} AND due = {after.due:d} AND set_at > {after.set_at:d}")
+    found: list[Timer] = []
+    with planner.on_indexes(connection):
+        for condition in ranges:
+            limit = f"ORDER BY due, set_at LIMIT {most - len(found):d}"
+            found += _read(connection, "pubsub_timer_due", f"{condition} {limit}", [channel])
+    return found
+
+
+def with_id(connection: Any, channel: str, message_id: str) -> list[Timer]:
+    """Return the id's rows, in every scope."""
+    condition = "message_id = %s AND channel = %s"
+    found = _read(connection, "pubsub_timer_id", condition, [message_id, channel])
+    return [each for each in found if each.id == message_id]
+
+
+def _read(connection: Any, index: str, condition: str, values: Sequence[Any]) -> list[Timer]:
+    names = "id, message_id, state, ending, due, set_at, length(body), extras"
+    query = f"SELECT {names} FROM {table.source(connection, index)} WHERE {condition}"
+    found = []
+    for pk, message_id, state, ending, due, set_at, size, stored in fetch(
+        connection, query, values
+    ):
+        extras = columns.read_extras(stored) or columns.Extras("", NO_DETAILS)
+        found.append(
+            Timer(pk, message_id, state, ending, due, set_at, size, extras.details, extras.origin)
+        )
+    return found
+
+
+def body_of(connection: Any, pk: int) -> bytes | None:
+    """Return None if the timer no longer waits."""
+    bodies = (
+        table.on(connection).filter(pk=pk).exclude(state=State.MARK).values_list("body", flat=True)
+    )
+    return next(map(bytes, bodies), None)
