@@ -1,13 +1,13 @@
 import itertools
 import signal
-import threading
 
 import pytest
 from django.core.management import call_command
 from django.db import connections
 
 from reliable_pubsub.db import tables
-from reliable_pubsub.outbox import keeper
+from reliable_pubsub.outbox.sweeping import background
+from reliable_pubsub.outbox.tables import databases
 from tests.support.marks import skip_or_fail
 from tests.support.project import Project
 from tests.support.shop import Effect, Shop, connected
@@ -15,7 +15,6 @@ from tools.testbed.databases import MariaDB, Postgres, install_mysql_driver
 from tools.testbed.programs import MissingProgram
 from tools.testbed.proxy import Proxy
 from tools.testbed.redis_servers import RedisCluster, RedisServer, SentinelSet
-from tools.testbed.waiting import wait_for
 
 install_mysql_driver()
 
@@ -104,23 +103,18 @@ def database(request, tmp_path):
 
 
 @pytest.fixture
-def shop(project, database, monkeypatch):
+def shop(project, database):
     """A project whose migrated database is also the `default` one of the test's process."""
-    # On a busy machine a request would leave its sweep to a thread, which the test then races.
-    monkeypatch.setattr(keeper, "REQUEST_WORK", 30)
     with connected("default", database):
         call_command("migrate", "reliable_pubsub", verbosity=0)
         with connections["default"].schema_editor() as editor:
             editor.create_model(Effect)
         made = Shop(project, database)
         yield made
+        background.stop(last_work=0)
         made.close()
         tables._found.clear()  # The next test's database may lack them.
-        made.configure()  # The outbox's thread gives up the channels of earlier settings.
-        wait_for(
-            lambda: all(each.name != "pubsub-outbox" for each in threading.enumerate()),
-            what="the background relay to end",
-        )
+        databases._identities.clear()
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from ..content.records import Delivery
 from ..message import Message
 from ..telemetry.log import about, logger
 from . import isolation, payload
-from .tables import MOST_PARAMETERS, statement_limit, storable
+from .tables import MOST_PARAMETERS, having, statement_limit, storable
 from .tables import log_table as table
 
 LOOK_UP_PARAMETERS = 5  # For each row.
@@ -50,6 +50,12 @@ class TryAgain(Exception):
     """Our own insert was refused. A receiver's IntegrityError is something else."""
 
 
+def first_admitted_at(delivery: Delivery) -> int:
+    """A message that is sent again after DEDUP_TTL must not pass for a later one with its id."""
+    details = delivery.details
+    return (details.due or details.published) if details.is_late else delivery.admitted_at
+
+
 def digest_of(*parts: str) -> str:
     return hashlib.blake2b("\0".join(parts).encode(), digest_size=16).hexdigest()
 
@@ -73,7 +79,7 @@ def build(
             payload=payload.of(channel, delivery) if channel.db_log_payload else None,
             digest=digest_of(channel.name, group, delivery.name),
             scope=delivery.details.scope or None,
-            admitted_at=delivery.admitted_at,
+            admitted_at=first_admitted_at(delivery),
         )
         for delivery, message in pairs
     ]
@@ -142,12 +148,12 @@ def insert(rows: list[Row], connection: Any, logged: list[Logged], presumes_new:
 def _displace(successors: list[Row], pks: list[int], connection: Any) -> None:
     """Take `latest` from the rows with these keys."""
     if connection.vendor != "postgresql":
-        table.update("latest = NULL", table.having(pks))
+        table.update(connection, pks, "latest = NULL")
         return
     # An UPDATE would read an index, which can conflict under SERIALIZABLE, whereas ON CONFLICT
     # finds the old row without a read. If the old row has gone, this stand-in is inserted; the
     # real insert is then refused, and the transaction starts again.
-    chosen = f"{table.quoted(connection)}.{table.having(pks)}"
+    chosen = f"{table.quoted(connection)}.{having(connection, pks)}"
     tail = f" ON CONFLICT (digest, latest) DO UPDATE SET latest = NULL WHERE {chosen} RETURNING id"
     _write([msgspec.structs.replace(row, payload=None) for row in successors], connection, tail)
 
@@ -175,7 +181,7 @@ def _write(rows: list[Row], connection: Any, tail: str = "") -> int:
     returned = None
     for some in _portions(rows, per_statement):
         returned = table.insert(connection, columns, list(map(msgspec.structs.astuple, some)), tail)
-    return returned[0] if returned else 0
+    return returned[0] if tail and returned else 0
 
 
 def _write_as_json(rows: list[Row], postgres: Any, tail: str) -> int:

@@ -18,6 +18,7 @@ from ..telemetry.log import about, logger
 from . import isolation, log_rows, sqlite
 from .boundary import IN_GOOD_TRANSACTION
 from .tables import MOST_PARAMETERS, log_table
+from .transactions import LastCallback
 
 BATCH = MOST_PARAMETERS
 TRIES = 5
@@ -131,7 +132,10 @@ def _guard_callbacks(connection: Any, message: Message) -> None:
             fields = about(message.channel, message.id, message.attempt)
             logger.error(text, message.id, exc_info=error, extra=fields)
 
-    private.wrap_commit_callbacks(connection, lambda function: partial(call, function))
+    def guard(function: Callable[[], object]) -> Callable[[], object]:
+        return function if isinstance(function, LastCallback) else partial(call, function)
+
+    private.wrap_commit_callbacks(connection, guard)
 
 
 def forget(channel: str, group: str, deliveries: list[Delivery], window: int) -> None:
@@ -139,13 +143,17 @@ def forget(channel: str, group: str, deliveries: list[Delivery], window: int) ->
     times_by_digest: dict[str, list[int]] = {}
     for delivery in deliveries:
         digest = log_rows.digest_of(channel, group, delivery.name)
-        times_by_digest.setdefault(digest, []).append(delivery.admitted_at)
+        times_by_digest.setdefault(digest, []).append(log_rows.first_admitted_at(delivery))
     rows = table.rows.filter(digest__in=times_by_digest)
     matching = []
     for pk, digest, admitted_at in rows.values_list("pk", "digest", "admitted_at"):
         if any(abs(admitted_at - time) < window for time in times_by_digest[digest]):
             matching.append(pk)
-    table.delete(matching)
+    delete(matching)
+
+
+def delete(pks: Sequence[int]) -> int:
+    return table.delete(connections[table.alias], pks)
 
 
 def processed_before(cutoff: datetime) -> Iterator[list[Any]]:

@@ -2,24 +2,22 @@
 
 import contextlib
 import threading
-from concurrent.futures import wait
 
 import pytest
 from django.db import DatabaseError, connection, transaction
 from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 
-from reliable_pubsub import publish, recover_lost_messages
+from reliable_pubsub import publish, publish_many, recover_lost_messages
 from reliable_pubsub.models import OutboxMessage
-from reliable_pubsub.outbox.rows import Stage
 from tests.support.shop import (
-    Effect,
     commit,
     leave_rows,
     on_postgres,
     on_servers,
     on_sqlite,
     stored_ids,
+    sweep,
     threads,
 )
 from tools.testbed.waiting import wait_for
@@ -29,7 +27,7 @@ ORDERED = {"orders": {"ORDERING_KEY": ["key"]}}
 
 @pytest.fixture
 def warm(shop):
-    """A process's first commit looks for rows that others have left."""
+    """A process's first commit also asks whether the tables exist."""
 
     def warm(channels=None):
         shop.configure(channels)
@@ -101,46 +99,6 @@ def test_a_commit_that_postgresql_turns_into_a_rollback_sends_nothing(warm, fail
     assert stored_ids() == ids
 
 
-@on_postgres
-def test_a_slow_transaction_is_sent_though_an_earlier_callback_raises(shop, project):
-    shop.receivers("")
-    project.write(
-        "script.py",
-        """
-        import contextlib, threading
-        from app.receivers import *
-        from reliable_pubsub.publishing import keeper, relay
-
-        keeper.POLL_INTERVAL = relay.IDLE_AFTER = 0.05
-        with contextlib.suppress(ZeroDivisionError), transaction.atomic():
-            transaction.on_commit(lambda: 1 / 0)
-            publish("orders", 1, id="a")
-            for thread in threading.enumerate():  # Let it look too early, and end.
-                if thread.name == "pubsub-outbox":
-                    thread.join(5)
-        wait_at("never")
-        """,
-    )
-    project.start("shell", "-c", "import script")
-
-    wait_for(lambda: stored_ids() == ["a"])
-
-
-@on_sqlite
-def test_a_sweep_does_not_lock_out_a_transaction_that_has_read(shop, client):
-    ids = leave_rows()
-    with threads() as start:
-        with transaction.atomic():
-            Effect.objects.count()
-            sweep = start(recover_lost_messages)
-            wait_for(lambda: stored_ids() == ids)
-            wait([sweep], 0.2)  # It now wants to write.
-            Effect.objects.create(name="mine")
-        assert sweep.result() == 1
-
-    assert OutboxMessage.objects.get().stage == Stage.STORED
-
-
 def test_a_key_waits_for_a_row_that_another_process_has_left(warm):
     ids = warm(ORDERED)
     ids += leave_rows(items=[{"key": "k"}])
@@ -148,6 +106,8 @@ def test_a_key_waits_for_a_row_that_another_process_has_left(warm):
     with transaction.atomic():
         ids.append(publish("orders", {"key": "k"}))
 
+    assert stored_ids() == ids[:1]
+    sweep()
     assert stored_ids() == ids
 
 
@@ -172,44 +132,50 @@ def test_a_key_waits_for_an_old_row_that_has_committed_late(warm):
         overtaken.set()
         done.result()
     publish("orders", {"key": "k"}, id="next")
+    sweep()
 
     assert stored_ids()[-2:] == ["late", "next"]
 
 
+@pytest.mark.parametrize("outbox", [True, False])
+@on_sqlite
+def test_it_is_sent_after_the_other_callbacks_even_if_one_raises(shop, outbox):
+    shop.configure({"orders": {"OUTBOX": outbox}})
+    seen = []
+
+    with pytest.raises(ZeroDivisionError), transaction.atomic():
+        publish("orders", 1, id="a")
+        transaction.on_commit(lambda: seen.append(stored_ids()))
+        transaction.on_commit(lambda: 1 / 0)
+
+    assert (seen, stored_ids()) == ([[]], ["a"])
+
+
 @on_postgres
-@pytest.mark.parametrize("channels", [None, ORDERED], ids=["unordered", "ordered"])
-def test_a_request_reads_no_dead_rows(warm, server, channels):
-    def blocks_read():
-        """Run 100 requests, and count the pages that they touch."""
-        counts = []
-        for requests in (0, 100):
-            for number in range(requests):
-                with transaction.atomic() if number % 2 else contextlib.nullcontext():
-                    publish("orders", {"key": "k"})
-            with connection.cursor() as cursor:
-                cursor.execute("SELECT pg_stat_force_next_flush()")
-                cursor.execute(
-                    "SELECT heap_blks_hit + heap_blks_read + idx_blks_hit + idx_blks_read "
-                    "FROM pg_statio_user_tables WHERE relname = %s",
-                    [OutboxMessage._meta.db_table],
-                )
-                counts.append(cursor.fetchone()[0])
-        return counts[1] - counts[0]
+def test_a_sweeper_leaves_a_fresh_row_to_its_request(shop):
+    shop.sweep_in_background()
+    ids = commit()
+    wait_for(lambda: OutboxMessage.objects.filter(era=1).exists())
 
-    warm(channels)
-    before = blocks_read()
-    with (
-        server.connect(connection.settings_dict["NAME"]) as snapshot,
-        connection.cursor() as cursor,
-    ):
-        snapshot.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT txid_current()")
-        cursor.execute(
-            f"INSERT INTO {OutboxMessage._meta.db_table} (channel, message_id, body, created_at, "
-            "generated, extras, size) SELECT 'orders', n, '', now(), true, '{}', 0 "
-            "FROM generate_series(1, 50000) AS n"
-        )
-        OutboxMessage.objects.filter(size=0).delete()
-        recover_lost_messages()
+    def invalidate_a_cache():
+        publish("orders", 1, id="timer", delay=0)
+        wait_for(lambda: "timer" in stored_ids())  # So the sweeper has seen the row before it.
 
-        # One walk past the dead rows touches some 1,000 pages.
-        assert 0 < blocks_read() < 2 * before + 1000
+    with transaction.atomic():
+        transaction.on_commit(invalidate_a_cache)
+        publish("orders", 1, id="a")
+
+    assert stored_ids() == [*ids, "timer", "a"]
+
+
+@pytest.mark.parametrize("keys", [2, 30])
+def test_each_of_a_calls_keys_waits_for_its_rows(warm, keys):
+    ids = warm(ORDERED) + leave_rows(items=[{"key": keys - 1}])
+
+    ids += publish_many("orders", [{"key": key} for key in range(keys)])
+
+    assert stored_ids() == ids[:1]
+    sweep()
+    assert stored_ids() == ids
+    assert publish_many("orders", [{"key": key} for key in range(keys)]) == stored_ids()[-keys:]
+    assert OutboxMessage.objects.count() == len(ids)

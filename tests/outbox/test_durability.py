@@ -2,19 +2,20 @@
 
 import time
 from collections import Counter
-from itertools import islice
 from unittest import mock
 
 import pytest
-from django.db import transaction
+from django.db import connection, transaction
 
 from reliable_pubsub import Outgoing, publish, publish_many, recover_lost_messages
 from reliable_pubsub.broker import receipts
 from reliable_pubsub.conf import get_config
 from reliable_pubsub.models import OutboxMessage
-from reliable_pubsub.outbox import relay, sweep
+from reliable_pubsub.outbox.sweeping import bursts
 from reliable_pubsub.transport.round_trip import NotConfirmed
 from tests.support.by_hand import Puppet, failed, pubsub
+from tests.support.delays import soon, wait_until
+from tests.support.in_process import drain, ids_of
 from tests.support.marks import on_every_topology
 from tests.support.shop import (
     commit,
@@ -23,8 +24,8 @@ from tests.support.shop import (
     on_postgres,
     on_sqlite,
     rows,
-    sessions,
     stored_ids,
+    sweep,
     unsent,
 )
 from tools.testbed.waiting import wait_for
@@ -80,6 +81,8 @@ def test_lost_rows_go_before_newer_ones_whoever_notices(shop, redis, unchecked):
     redis.flush()
 
     ids += keyed("new")
+    assert stored_ids() == []
+    sweep()
 
     assert stored_ids() == ids
 
@@ -123,33 +126,6 @@ def test_many_dead_letters_hide_no_finished_row(shop):
 
 
 @on_sqlite
-def test_a_row_goes_after_dedup_ttl_but_only_once_it_has_been_sent(shop, redis):
-    shop.configure({"orders": {"DEDUP_TTL": 0.5}})
-    ids = commit() + leave_rows()
-    published_at = time.time()
-    wait_for(lambda: time.time() > published_at + 0.5)
-
-    recover_lost_messages()
-
-    assert (stored_ids(), rows()) == (ids, [])
-
-
-@on_sqlite
-def test_expired_rows_that_a_late_replica_keeps_are_not_lost_again_and_again(shop, redis):
-    commit(count=2 * sweep.BATCH)
-    recover_lost_messages()
-    redis.flush()
-    OutboxMessage.objects.update(extras='{"published": "1"}')
-    ids = leave_rows()
-
-    with mock.patch.object(receipts, "spend", side_effect=NotConfirmed("late")):
-        steps = relay.of(get_config().channel("orders")).sweep(5, thorough=True)
-        assert len(list(islice(steps, 20))) < 20
-
-    assert stored_ids() == ids
-
-
-@on_sqlite
 def test_a_rightly_reused_id_is_a_new_message_while_its_first_row_stands(shop):
     shop.configure({"orders": {"DEDUP_TTL": 0.05}})
     commit()
@@ -163,64 +139,20 @@ def test_a_rightly_reused_id_is_a_new_message_while_its_first_row_stands(shop):
     assert stored_ids()[1:] == ["again", "again"]
 
 
-def test_the_table_stays_bounded_with_no_relay(shop):
-    consumer, sizes = Puppet(), []
-    consumer.exchange()
-    for _ in range(30):
-        for _ in range(5):
-            commit(count=20)
-            consumer.finish_all()
-        sizes.append(len(rows()))
-
-    assert max(sizes) <= 3 * relay.SWEEP_AFTER_ROWS
-
-
-@on_postgres
-def test_an_idle_web_process_recovers_and_tidies_and_keeps_no_connection(
-    shop, project, redis, server
-):
-    shop.receivers("")
-    project.write(
-        "script.py",
-        """
-        from app.receivers import *
-        from reliable_pubsub.publishing import relay
-
-        relay.IDLE_AFTER = 0.5
-        for id in "abc":
-            with transaction.atomic():
-                publish("orders", 1, id=id)
-        connection.close()
-        note(None, "published")
-        wait_at("never")
-        """,
-    )
-    web = project.start("shell", "-c", "import script")
-    project.wait_for_notes(1, "published")
-    wait_for(lambda: not OutboxMessage.objects.filter(stage=0).exists())
-
-    redis.flush()
-
-    wait_for(lambda: stored_ids() == ["a", "b", "c"], 10, "the recovery")
-    web.wait_for_output("Redis has lost messages of orders")
-    wait_for(lambda: sessions(server) == [])
-    Puppet().finish_all()
-    wait_for(lambda: rows() == [] and sessions(server) == [], 10, "the rows to go")
-
-
 @on_sqlite
 @pytest.mark.own_redis
 def test_with_outbox_always_publishing_never_fails_for_redis(shop, redis):
     shop.configure({"orders": {"OUTBOX": "always", "MAX_BACKLOG": 4}})
     ids = [publish("orders", 1)]
     assert stored_ids() == rows() == ids
+    shop.sweep_in_background()
     redis.stop()
 
     ids += [publish("orders", 2), *publish_many("orders", [3, 4, 5])]
     redis.start()
 
     wait_for(lambda: stored_ids() == ids[:4])
-    assert unsent() == 1
+    wait_for(lambda: unsent() == 1)
     assert Puppet().finish_all()[:4] == ids[:4]
     wait_for(lambda: stored_ids() == ids)
 
@@ -244,9 +176,111 @@ def test_the_log_skips_a_lost_row_that_is_sent_again_long_after(shop, project, r
 def test_finished_rows_go_while_a_full_backlog_refuses_others(shop):
     shop.configure({"orders": {"MAX_BACKLOG": 2}})
     ids = leave_rows(items=range(10))
-    relay.relay_all()
+    bursts.sweep(get_config().select())
     assert Puppet().finish_all() == ids[:2]
 
-    assert relay.relay_all()[0] == {"orders": 2}
+    assert bursts.sweep(get_config().select()).recovered == {"orders": 2}
 
     assert rows() == ids[2:]
+
+
+@on_every_topology
+@on_sqlite
+def test_after_a_loss_each_group_gets_only_what_it_had_not_finished(shop, redis):
+    for group in ("main", "stopped"):
+        pubsub("group", "add", "orders", group)
+    ids, main = commit(count=2000), Puppet()
+    main.exchange(failed=failed(main.take(1)))
+    assert main.finish_all() == ids[1:]
+    sweep()
+
+    redis.flush()
+    sweep()
+
+    assert Puppet().finish_all() == ids[:1]  # Its dead letter starts afresh.
+    assert Puppet(group="stopped").finish_all() == ids
+    sweep()
+    assert rows() == []
+
+
+@on_sqlite
+def test_the_database_remembers_a_group_that_no_process_does(shop, redis):
+    channels = {"orders": {"HISTORY": 0}}
+    shop.configure(channels)
+    for group in ("main", "down", "removed"):
+        pubsub("group", "add", "orders", group)
+    ids = commit(count=3)
+    sweep()
+    pubsub("group", "remove", "orders", "removed", "--noinput")
+    sweep()
+
+    redis.flush()
+    shop.configure(channels)  # As after a reboot.
+    ids += (early := commit())
+    assert Puppet().finish_all() == early
+    recover_lost_messages()  # It trims before it sweeps.
+
+    assert Counter(Puppet(group="down").finish_all()) == Counter(ids)
+    assert shop.project.status(group="removed") is None
+
+
+@on_sqlite
+def test_rows_outlast_dedup_ttl_and_each_use_of_an_id_is_sent_again(shop, redis):
+    shop.configure({"orders": {"DEDUP_TTL": 0.05, "DB_LOG": True}})
+    for _ in range(2):
+        keyed("again")
+        wait_until(soon(0.06))
+    sweep()
+    assert rows() == ["again"] * 2
+
+    redis.flush()
+
+    assert ids_of(drain()) == ["again"] * 2
+
+
+@on_sqlite
+def test_a_second_loss_in_the_middle_of_the_first_keeps_the_order(shop, redis):
+    shop.configure(ORDERED)
+    ids = keyed(*map(str, range(10)))
+    sweep()
+    redis.flush()
+    shop.configure({"orders": ORDERED["orders"] | {"MAX_BACKLOG": 4}})
+    bursts.sweep(get_config().select())
+    assert stored_ids() == ids[:4]
+
+    redis.flush()
+    shop.configure(ORDERED)
+    sweep()
+
+    assert stored_ids() == ids
+
+
+@on_sqlite
+def test_finished_rows_stay_while_a_replica_is_behind_and_sending_goes_on(shop):
+    finished = commit(count=3)
+    Puppet().finish_all()
+    waiting = leave_rows()
+
+    with mock.patch.object(receipts, "has_checkpoint", side_effect=NotConfirmed("late")):
+        sweep()
+    assert rows() == stored_ids() == finished + waiting
+
+    sweep()
+    assert rows() == waiting
+
+
+@on_postgres
+def test_a_loss_of_many_rows_takes_no_long_statement(shop, redis):
+    ids = commit(count=3000)
+    sweep()
+    redis.flush()
+    changed = []
+
+    def count_rows(execute, sql, params, many, context):
+        execute(sql, params, many, context)
+        changed.append(context["cursor"].rowcount)
+
+    with connection.execute_wrapper(count_rows):
+        sweep()
+
+    assert (stored_ids(), max(changed)) == (ids, 500)

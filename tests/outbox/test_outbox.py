@@ -15,7 +15,6 @@ from django.urls import path
 
 from reliable_pubsub import InvalidMessage, apublish, publish, publish_many, recover_lost_messages
 from reliable_pubsub.models import OutboxMessage
-from reliable_pubsub.outbox import keeper, relay
 from tests.support.shop import (
     commit,
     leave_rows,
@@ -24,6 +23,7 @@ from tests.support.shop import (
     pubsub,
     stored,
     stored_ids,
+    sweep,
     threads,
     unsent,
     wait_until_sent,
@@ -75,6 +75,7 @@ urlpatterns = [path("<id>", order)]
 def test_atomic_requests_publish_if_they_succeed_even_with_redis_down(shop, redis, settings):
     settings.ROOT_URLCONF, settings.MIDDLEWARE = __name__, []
     connection.settings_dict["ATOMIC_REQUESTS"] = True
+    shop.sweep_in_background()
     browser = Client(raise_request_exception=False)
 
     redis.stop()
@@ -124,16 +125,12 @@ def test_bodies_of_max_size_pass_through_unchanged(shop):
     with transaction.atomic():
         publish_many("orders", bodies)
 
-    relay.relay_all()  # A loaded machine may have taken longer than a request waits.
+    sweep()  # A loaded machine may have taken longer than a request waits.
     same = [each.body for each in stored()] == bodies
     assert same
 
 
-def test_thousands_of_publishes_in_a_transaction_are_sent_in_order_and_in_bulk(
-    shop, client, monkeypatch
-):
-    # However short a request's patience, it sends its own rows while Redis takes them.
-    monkeypatch.setattr(keeper, "REQUEST_WORK", 0)
+def test_thousands_of_publishes_in_a_transaction_are_sent_in_order_and_in_bulk(shop, client):
     before = client.info("stats")["total_reads_processed"]
 
     with transaction.atomic():
@@ -141,24 +138,6 @@ def test_thousands_of_publishes_in_a_transaction_are_sent_in_order_and_in_bulk(
 
     assert unsent() == 0
     assert client.info("stats")["total_reads_processed"] - before < 300
-    assert stored_ids() == ids
-
-
-@on_servers
-def test_a_request_leaves_a_long_backlog_of_others_to_its_thread(shop, monkeypatch):
-    monkeypatch.setattr(keeper, "REQUEST_WORK", 0)
-    ids = leave_rows(items=range(3000))
-    answered, see_to = threading.Event(), keeper.get_keeper()._see_to
-    monkeypatch.setattr(
-        keeper.get_keeper(), "_see_to", lambda own: answered.wait(20) and see_to(own)
-    )
-
-    ids += commit()
-    sent_by_request = len(stored_ids())
-    answered.set()
-
-    assert 0 < sent_by_request < 3000
-    wait_until_sent()
     assert stored_ids() == ids
 
 
@@ -182,7 +161,6 @@ def test_an_open_transaction_holds_up_no_other_and_its_earlier_row_is_not_skippe
         steps.overtaken.set()
         done.result()
 
-    wait_until_sent()
     assert stored_ids() == [*ids, "slow"]
 
 
@@ -212,17 +190,6 @@ def test_recovering_one_channel_relays_and_counts_only_its_rows(shop):
     assert (recover_lost_messages(), stored_ids("orders")) == (1, ["order"])
 
 
-@on_sqlite
-def test_a_transaction_on_another_alias_decides_whether_the_message_is_sent(shop, other):
-    with rolled_back(other):
-        publish("orders", 1, id="undone")
-    with transaction.atomic(other):
-        publish("orders", 1, id="a")
-        assert stored() == []
-
-    assert stored_ids() == ["a"]
-
-
 @pytest.mark.parametrize("database", ["mariadb"], indirect=True)
 def test_a_body_beyond_max_allowed_packet_is_refused_and_the_transaction_goes_on(shop):
     shop.configure({"orders": {"FORMAT": "bytes", "MAX_SIZE": 32 * MIB}})
@@ -233,3 +200,16 @@ def test_a_body_beyond_max_allowed_packet_is_refused_and_the_transaction_goes_on
         publish("orders", b"", id="a")
 
     assert stored_ids() == ["a"]
+
+
+@on_servers
+def test_a_request_sends_only_its_own_rows(shop):
+    leave_rows(items=range(600))
+
+    ids = commit()
+    with transaction.atomic():
+        ids.append(publish("orders", 1))
+        with rolled_back():  # So it has to ask the table which of its rows have committed.
+            publish("orders", "undone")
+
+    assert (stored_ids(), unsent()) == (ids, 600)

@@ -8,11 +8,10 @@ from django.core.management import CommandError
 from django.db import connection, transaction
 
 from reliable_pubsub import publish, recover_lost_messages
-from reliable_pubsub.broker import admission
-from reliable_pubsub.exceptions import Unavailable
+from reliable_pubsub.conf import get_config
 from reliable_pubsub.models import OutboxMessage
-from reliable_pubsub.outbox import keeper, relay
-from reliable_pubsub.outbox import rows as outbox
+from reliable_pubsub.outbox import sending
+from reliable_pubsub.outbox.sweeping import bursts
 from tests.support.by_hand import Puppet
 from tests.support.shop import (
     commit,
@@ -23,18 +22,19 @@ from tests.support.shop import (
     rows,
     stopped,
     stored_ids,
+    sweep,
     threads,
     unsent,
     wait_until_sent,
 )
 from tools.testbed.proxy import Proxy
-from tools.testbed.waiting import wait_for
 
 
 @on_sqlite
 @pytest.mark.own_redis
 @pytest.mark.parametrize("fault", ["down", "out of memory"])
 def test_rows_wait_for_redis_and_go_first_with_the_next_publish(shop, redis, fault, caplog):
+    shop.sweep_in_background()
     limit = ("CONFIG", "SET", "maxmemory")
     redis.stop() if fault == "down" else redis.command(*limit, 1)
     ids = commit() + commit(count=2)
@@ -51,6 +51,7 @@ def test_rows_wait_for_redis_and_go_first_with_the_next_publish(shop, redis, fau
 @on_sqlite
 @pytest.mark.own_redis
 def test_a_publisher_keeps_trying_with_no_further_publish(shop, redis):
+    shop.sweep_in_background()
     redis.stop()
     ids = commit()
     redis.start()
@@ -63,6 +64,7 @@ def test_a_publisher_keeps_trying_with_no_further_publish(shop, redis):
 @pytest.mark.own_redis
 def test_only_the_first_request_waits_for_a_silent_redis(shop, redis):
     shop.configure({"orders": {}, "mail": {}})
+    shop.sweep_in_background()
     redis.freeze()
     try:
         ids, waits = {"orders": [], "mail": []}, []
@@ -75,29 +77,8 @@ def test_only_the_first_request_waits_for_a_silent_redis(shop, redis):
 
     wait_until_sent()
     assert waits[0] < 5
-    assert sum(wait >= keeper.REQUEST_PATIENCE for wait in waits) <= 2  # One more for bad luck.
+    assert sum(wait >= sending.PATIENCE for wait in waits) <= 2  # One more for bad luck.
     assert {name: stored_ids(name) for name in ids} == ids
-
-
-@on_sqlite
-def test_a_channel_whose_shard_is_silent_does_not_keep_others_from_sending(shop, monkeypatch):
-    shop.configure({"orders": {}, "silent": {}})
-    admit = admission.admit_rows
-
-    def admit_unless_silent(channel, *args, **options):
-        if channel.name == "silent":
-            time.sleep(2 * keeper.SLOW_FAILURE)
-            raise Unavailable("no answer")
-        return admit(channel, *args, **options)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(admission, "admit_rows", admit_unless_silent)
-        ids = commit("silent")
-        wait_for(lambda: commit()[0] in stored_ids(), 10, "a commit that sends its own row", 1)
-        assert all(commit()[0] in stored_ids() for _ in range(5))
-
-    wait_until_sent()
-    assert stored_ids("silent") == ids
 
 
 @on_sqlite
@@ -108,43 +89,18 @@ def test_a_lost_reply_makes_no_duplicate_however_short_the_dedup_ttl(shop, redis
         proxy.lose_next_reply(b"lose me")
         with transaction.atomic():
             ids.append(publish("orders", "lose me", id="given"))
-        relay.relay_all()
+        sweep()
 
         assert (proxy.lost_replies, stored_ids()) == (1, ids)
-
-
-@on_sqlite
-def test_redis_keeps_a_rows_receipt_and_generated_id_only_while_it_stands(
-    shop, client, monkeypatch
-):
-    [id] = commit()
-    Puppet().finish_all()
-
-    def remembered_for():
-        return client.zscore("pubsub:v1:{orders}:ids", id) / 1000 - time.time()
-
-    with monkeypatch.context() as patch:
-        patch.setattr(outbox.table, "delete", lambda pks: 1 / 0)
-        assert [type(error) for error in relay.relay_all()[1]] == [ZeroDivisionError]
-    assert remembered_for() > 86000
-
-    relay.relay_all()
-    assert 0 < remembered_for() <= 120
-    assert (rows(), stored_ids()) == ([], [id])
-    [key] = client.keys("*:receipts")
-    [(receipt, score)] = client.zrange(key, 0, -1, withscores=True)
-    assert 0 < -score / 1000 - time.time() <= 120
-    # Two minutes pass; and one receipt's row was deleted by hand, long ago.
-    client.zadd(key, {receipt: score + 121_000, "1000:stray": 7})
-    recover_lost_messages()
-    assert not client.exists(key)
 
 
 def test_several_relays_at_once_send_each_row_once_and_in_order(shop):
     ids = leave_rows(items=range(2000))
 
     with threads(4) as spawn:
-        results = [each.result() for each in [spawn(relay.relay_all) for _ in range(4)]]
+        results = [
+            each.result() for each in [spawn(bursts.sweep, get_config().select()) for _ in range(4)]
+        ]
 
     assert stored_ids() == ids
     assert [errors for _, errors in results] == [[]] * 4
@@ -157,10 +113,10 @@ def test_stuck_channels_hold_up_no_other_and_show_in_status(shop, caplog):
     names = ["Orders", "damaged", "gone", "orders"]
     shop.configure({name: {} for name in names})
     ids = {name: leave_rows(name, range(3)) for name in names}
-    OutboxMessage.objects.filter(message_id=ids["damaged"][1]).update(extras="{")
+    OutboxMessage.objects.filter(message_id=ids["damaged"][1]).update(extras=b"{")
     shop.configure({"Orders": {"MAX_BACKLOG": 1}, "damaged": {}, "orders": {}})
 
-    with pytest.raises(CommandError, match=r"'gone' is not in.*MAX_BACKLOG.*row \d+ .*damaged"):
+    with pytest.raises(CommandError, match=r"MAX_BACKLOG.*row \d+ .*damaged.*'gone' is not in"):
         pubsub("relay", "--burst")
 
     assert stored_ids("orders") == ids["orders"]
@@ -236,14 +192,6 @@ def test_the_relay_command_stops_inside_code_that_swallows_an_interruption(shop,
 
 
 @on_sqlite
-def test_the_relay_command_ends_with_its_thread(shop, monkeypatch):
-    monkeypatch.setattr(relay, "relay_all", lambda until: 1 / 0)
-
-    with pytest.raises(ZeroDivisionError):
-        pubsub("relay")
-
-
-@on_sqlite
 def test_a_relay_refuses_a_connection_that_would_never_commit(shop):
     leave_rows()
     connection.settings_dict["AUTOCOMMIT"] = False
@@ -260,7 +208,7 @@ def test_on_an_ordered_channel_a_direct_publish_does_not_overtake_waiting_rows(s
     shop.configure({"orders": ordered | {"MAX_BACKLOG": 2}})
     ids = leave_rows(items=[{"key": "k"}])
     ids.append(publish("orders", {"key": "k"}))
-    wait_until_sent()
+    sweep()
     assert stored_ids() == ids
 
     ids += leave_rows(items=[{"key": "k"}])
@@ -268,7 +216,7 @@ def test_on_an_ordered_channel_a_direct_publish_does_not_overtake_waiting_rows(s
     shop.configure({"orders": ordered})
     ids.append(publish("orders", {"key": "k"}))
 
-    wait_until_sent()
+    sweep()
     assert stored_ids() == ids
 
 
@@ -283,6 +231,7 @@ def test_a_keys_messages_from_the_outbox_run_one_at_a_time(shop, project):
             note(message)
     """)
     held = leave_rows(items=[{"key": "held"}] * 20)
+    sweep()
     free = publish("orders", {"key": "free"})
     project.consumer("--concurrency", "4")
     project.wait_for_notes(1)
@@ -290,3 +239,22 @@ def test_a_keys_messages_from_the_outbox_run_one_at_a_time(shop, project):
     project.open_gate("go")
 
     assert [note["id"] for note in project.wait_for_notes(21)] == [free, *held]
+
+
+@on_sqlite
+def test_redis_keeps_a_rows_receipt_only_while_it_stands(shop, client):
+    [id] = commit()
+    [key] = client.keys("*:receipts")
+    sweep()
+    assert [score for _, score in client.zrange(key, 0, -1, withscores=True)] == [1]
+
+    Puppet().finish_all()
+    sweep()
+
+    assert (rows(), stored_ids()) == ([], [id])
+    [(receipt, score)] = client.zrange(key, 0, -1, withscores=True)
+    assert 0 < -score / 1000 - time.time() <= 120
+    # Two minutes pass; and one receipt's row was deleted by hand, long ago.
+    client.zadd(key, {receipt: score + 121_000, "1000.stray": 7})
+    recover_lost_messages()
+    assert not client.exists(key)

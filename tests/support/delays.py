@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
-from reliable_pubsub.broker import schedule
 from reliable_pubsub.conf import get_config
+from reliable_pubsub.operations import scheduled
 from tools.testbed.waiting import wait_for
 
 
@@ -16,6 +16,4 @@ def wait_until(moment, after=0):
 
 
 def scheduled_ids():
-    channel, step = get_config().channel("orders"), schedule.LONGEST_PAGE
-    [(count, _)] = schedule.counts([channel])
-    return [e.id for at in range(0, count, step) for e in schedule.page(channel, at, at + step)]
+    return [each.id for each in scheduled.soonest_first(get_config().channel("orders"))]

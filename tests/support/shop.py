@@ -18,6 +18,7 @@ from reliable_pubsub.content.records import Delivery
 from reliable_pubsub.db import processed
 from reliable_pubsub.models import OutboxMessage
 from reliable_pubsub.operations.status import status
+from reliable_pubsub.outbox.sweeping import background, bursts
 from reliable_pubsub.signals import message_received
 from tools.testbed.waiting import wait_for
 
@@ -49,6 +50,10 @@ class Shop:
     def configure(self, channels=None, **options):
         options = {"RECOVERY_INTERVAL": 0.05} | options
         self.project.configure(channels, database=self.database, **options)
+
+    def sweep_in_background(self):
+        """Run the threads that a web process has. Under test, it would have none."""
+        background.start(even_in_tests=True)
 
     def receivers(self, source):
         """Give the project's processes these receivers, and the Effect model."""
@@ -114,12 +119,18 @@ def unsent():
 
 
 def wait_until_sent():
-    """On a busy machine, a request leaves the rest of its sending to a thread."""
     wait_for(lambda: not unsent(), 30, "the outbox's rows to be sent")
 
 
 def rows():
     return list(OutboxMessage.objects.order_by("pk").values_list("message_id", flat=True))
+
+
+def sweep():
+    """Do all that a sweeper would, and return how many rows were new to Redis."""
+    swept = bursts.sweep(get_config().select())
+    assert swept.errors == []
+    return swept.recovered.total()
 
 
 def commit(channel="orders", count=1):

@@ -2,7 +2,33 @@ from argparse import ArgumentParser
 from typing import Any
 
 from ..base import PubSubCommand
-from ..pubsub import conflict, dead, groups, monitoring, publish, retry, show, tail, upkeep
+from ..pubsub import (
+    conflict,
+    dead,
+    groups,
+    monitoring,
+    outbox,
+    prune,
+    publish,
+    retry,
+    scheduled,
+    show,
+    tail,
+)
+
+SUBCOMMANDS = (
+    monitoring,
+    show,
+    dead,
+    retry,
+    scheduled,
+    conflict,
+    groups,
+    publish,
+    tail,
+    outbox,
+    prune,
+)
 
 
 class Command(PubSubCommand):
@@ -12,7 +38,7 @@ class Command(PubSubCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         subcommands = parser.add_subparsers(required=True, metavar="subcommand")
-        for module in (monitoring, show, dead, retry, conflict, groups, publish, tail, upkeep):
+        for module in SUBCOMMANDS:
             module.register(subcommands)
 
     def handle(self, *args: Any, **options: Any) -> None:

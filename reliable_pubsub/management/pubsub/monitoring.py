@@ -41,7 +41,7 @@ def show_status(command: PubSubCommand, options: Options) -> None:
         command.stdout.write(json.dumps(msgspec.to_builtins(rows), indent=2))
         return
     table(command, HEADER, map(_cells, rows))
-    notes = [note for row in rows for note in _notes(row)]
+    notes = [note for row in rows for note in (*_notes_on_group(row), *_notes_on_channel(row))]
     for note in dict.fromkeys([*notes, *map(str, troubles)]):
         command.say(note)
 
@@ -51,7 +51,7 @@ def _cells(row: Status) -> tuple[Any, ...]:
     return row.channel, row.group or "-", row.backlog, age(row.oldest_age), *counts
 
 
-def _notes(row: Status) -> Iterator[str]:
+def _notes_on_group(row: Status) -> Iterator[str]:
     where = f"{row.channel} ({row.group})"
     if row.consumers:
         yield f"{where}: consumers {', '.join(row.consumers)}"
@@ -67,10 +67,15 @@ def _notes(row: Status) -> Iterator[str]:
     for option, values in row.disagreements.items():
         listed = ", ".join(f"{name} has {value!r}" for name, value in values.items())
         yield f"{where}: consumers disagree on {option}: {listed}"
+
+
+def _notes_on_channel(row: Status) -> Iterator[str]:
     if row.scheduled:
         due_in = row.next_due_in or 0
         first = f"the next in {age(due_in)}" if due_in >= 0 else f"overdue by {age(-due_in)}"
         yield f"{row.channel}: {row.scheduled:,} scheduled, {first}"
+    if row.held:
+        yield f"{row.channel}: {row.held:,} held, from a copy of another installation's database"
     if row.backup:
         yield f"{row.channel}: {row.backup:,} on the backup list"
     if row.outbox:

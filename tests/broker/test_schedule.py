@@ -1,13 +1,15 @@
-"""delay=, at= and cancel(), straight to Redis."""
+"""delay=, at= and cancel() on a channel with no outbox, whose timers wait in Redis."""
 
 import asyncio
 import time
 from collections import Counter
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from unittest import mock
 
 import pytest
+from django.db import transaction
 
 from reliable_pubsub import (
     BacklogFull,
@@ -36,6 +38,13 @@ from tools.testbed.stepping_clock import SteppingRedis
 from tools.testbed.waiting import wait_for
 
 ORDERED = {"orders": {"ORDERING_KEY": ["key"]}}
+
+
+@pytest.fixture
+def project(project):
+    project.configure = partial(project.configure, DEFAULTS={"OUTBOX": False})
+    project.configure()
+    return project
 
 
 def orders():
@@ -159,18 +168,25 @@ def test_cancel_frees_the_id_and_says_whether_it_did(project, client):
 
     publish("orders", "second", id=1001, at=(when := soon(0.1)))
     wait_until(when, after=0.1)
-    assert cancel("orders", 1001) is False
+    assert cancel("orders", 1001) is True  # It was overdue, and still waited.
+
+    publish("orders", "third", id=1001, delay=0.01)
     admit_all()
-    assert [each.body for each in stored()] == [b'"second"']
+    assert cancel("orders", 1001) is False
+    for _ in range(2):
+        publish("orders", "fourth", id=1001, delay=0.01)
+        admit_all()
+    assert [each.body for each in stored()] == [b'"third"', b'"fourth"']
+    assert stored()[1].details.occurrence  # So it is new to the log too.
 
 
 def test_a_resent_cancellation_gives_its_first_answer_and_spares_a_new_message(project):
     publish("orders", 1, id="a", delay=60)
-    entry = timing.cancellation(orders(), "a")
-    assert schedule.cancel(orders(), entry)
-    publish("orders", 2, id="a", delay=60)
+    with mock.patch.object(schedule, "new_id", lambda: "one call"):
+        assert cancel("orders", "a")
+        publish("orders", 2, id="a", delay=60)
+        assert cancel("orders", "a")
 
-    assert schedule.cancel(orders(), entry)
     assert scheduled_ids() == ["a"]
 
 
@@ -312,3 +328,15 @@ def test_a_resend_does_not_start_the_delay_anew(project):
         publish("orders", 1, id="a", at=when)
 
     assert (cancel("orders", "a"), stored_ids()[1:]) == (False, ["a"])
+
+
+def test_debouncing_is_refused_and_a_transaction_is_followed(project):
+    with pytest.raises(InvalidMessage, match="OUTBOX is False"):
+        publish("orders", 1, delay=1, debounce_key="k")
+    publish("orders", 1, id="a", delay=60)
+
+    with transaction.atomic():
+        assert [cancel("orders", "a"), cancel("orders", "b")] == [True, False]
+        assert scheduled_ids() == ["a"]
+
+    assert scheduled_ids() == []
