@@ -63,18 +63,12 @@ class _Written:
         self.epoch: object = None  # That of the transaction, while more may be added.
 
     def add_timers(self, entries: Sequence[Entry]) -> list[Entry]:
-        """Return what needs an outbox row: the entries with no delay, and conflicts."""
+        """Return what needs an outbox row."""
         delayed = [each for each in entries if isinstance(each, Delayed)]
-        conflicts = timers.add(self._connection, self._channel.name, delayed)
+        instead_of_timers = timers.add(self._connection, self._channel, delayed)
         first_due = min(each.details.due for each in delayed)
         self._first_due = min(first_due, self._first_due or first_due)
-        return [
-            *(each for each in entries if not isinstance(each, Delayed)),
-            *(
-                Entry(each.id, each.body, details=each.details, is_conflict=True)
-                for each in conflicts
-            ),
-        ]
+        return [each for each in entries if not isinstance(each, Delayed)] + instead_of_timers
 
     def add_rows(self, entries: Sequence[Entry]) -> None:
         now = time.time_ns() // 10**6

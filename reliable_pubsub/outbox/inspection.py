@@ -13,6 +13,8 @@ from .tables import rows, seats, timers
 from .tables.seats import Seat
 from .tables.timers import State
 
+MOST_CHECKED = 5000  # Behind this many unsent rows, hardly any are sent, and there may be millions.
+
 
 class Waiting(msgspec.Struct):
     """Of one channel, in one database. Times are in ms."""
@@ -77,9 +79,7 @@ def _unsent_new_rows(connection: Any, name: str, channel: Channel | None) -> tup
     while batch := rows.new(connection, name, after):
         found, after = _missing(channel, [row.receipt for row in batch]), batch[-1].pk
         missing += found
-        if len(found) == len(
-            batch
-        ):  # Then hardly any of the rest are sent, and there may be millions.
+        if len(missing) >= MOST_CHECKED:
             return len(missing) + rows.count(connection, name, [rows.NEW], after), missing
     return len(missing), missing
 

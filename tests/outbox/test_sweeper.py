@@ -118,7 +118,7 @@ def test_a_sweeper_is_replaced_and_nothing_is_lost_or_repeated(shop, project, fa
     if fault != "killed":
         assert len(project.notes("freezing")) == 1
         first.send(signal.SIGCONT)
-        first.wait_for_output("can't be swept")
+        first.wait_for_output("Will keep trying")
     ids.append(publish("orders", 1, delay=0.05))
     wait_for(lambda: len(stored_ids()) >= 2)
     assert stored_ids() == ids

@@ -75,7 +75,9 @@ class _Service:
         self._watcher.join(last_work + 1)
 
     def _watch(self) -> None:
-        while self.is_wanted:
+        is_first_look = True  # Even a process that is already ending takes that one.
+        while is_first_look or self.is_wanted:
+            is_first_look = False
             self._wake.clear()
             with suppress(BrokerError, RuntimeError):  # Redis is down, or no thread can start.
                 self._try_failed_servers()
@@ -188,7 +190,9 @@ class _Database:
     def _do_last_work(self, until: float) -> None:
         """A short process may be the only sweeper that its rows get."""
         if monotonic() < until:
-            self._sweeper.work_until_done(lambda: monotonic() < until, hurried=self._hurried)
+            self._sweeper.work_until_done(
+                lambda: monotonic() < until, hurried=self._service.config.channels
+            )
             self._report("interval")
 
     def _nap(self, until: float, wake_ups: Subscription, waker: Waker) -> None:

@@ -178,7 +178,7 @@ def _move(
     delayed = [
         Delayed(row.id, bodies[row.pk], details=row.details) for row in waiting if row.pk in bodies
     ]
-    timers.add(connection, channel.name, delayed, are_converted=True)
+    timers.add(connection, channel, delayed, are_converted=True)
     left_behind = table.on(connection).filter(pk__in=[row.pk for row in waiting])
     left_behind.update(stage=FORMER_ROW_CONVERTED, body=b"")
 

@@ -173,6 +173,7 @@ class Sweeper:
 
     def _lose_seat(self, name: str) -> None:
         del self._turns[name]
+        outage_of(self._channels[name]).ended()
         self._peers = None
 
     def _take_turn(self, name: str, news: News, is_regular: bool, is_hurried: bool) -> float:

@@ -18,7 +18,7 @@ from django.db import transaction
 
 from ...conf import Channel
 from ...content.identity import new_id
-from ...content.records import NO_DETAILS, Details
+from ...content.records import NO_DETAILS, Details, Entry
 from ...content.timing import Cancellation, Delayed
 from ...db import planner
 from ...db.tables import fetch, having, outbox_table
@@ -88,14 +88,14 @@ def _next_set_at() -> int:
 
 
 def add(
-    connection: Any, channel: str, entries: Sequence[Delayed], *, are_converted: bool = False
-) -> list[Delayed]:
+    connection: Any, channel: Channel, entries: Sequence[Delayed], *, are_converted: bool = False
+) -> list[Entry]:
     """
-    Set the timers, in the caller's transaction. Return those that were turned away as conflicts.
+    Set the timers, in the caller's transaction. Return what needs an outbox row instead.
 
     An entry that joins a waiting timer by its debounce key is given that timer's id.
     """
-    conflicts: list[Delayed] = []
+    setting = _Setting(connection, channel, are_converted)
     for entry in entries:
         entry.receipt = f"{entry.details.due}.{new_id()[:16]}"
         if entry.debounce_key:  # Whatever its id, it repeats no other message.
@@ -103,9 +103,8 @@ def add(
     for start in range(0, len(entries), BATCH):
         unset = entries[start : start + BATCH]
         while unset:
-            losers = _take_free_slots(connection, channel, unset, are_converted)
-            unset = _contest_slots(connection, channel, losers, conflicts, are_converted)
-    return conflicts
+            unset = setting.contest_slots(setting.take_free_slots(unset))
+    return setting.for_outbox
 
 
 def _give_occurrence(entry: Delayed) -> None:
@@ -118,81 +117,72 @@ def _slot_of(channel: str, entry: Delayed) -> str:
     return hashlib.blake2b("\0".join((channel, *parts)).encode(), digest_size=16).hexdigest()
 
 
-def _values_of(
-    connection: Any, channel: str, entry: Delayed, slot: str, are_converted: bool
-) -> columns.Values:
-    shared = columns.values_of(entry, channel, databases.identity(connection))
-    scope: str | None = entry.details.scope
-    set_at = _next_set_at()
-    if are_converted:  # They keep their time, and their order within a millisecond.
-        scope, set_at = None, entry.details.published * 10**6 + next(_converted) % 10**6
-    return (*shared, scope, slot, State.WAITING.value, entry.details.due, set_at, entry.checksum)
+class _Setting:
+    """One call's timers, on their way into their slots."""
 
+    def __init__(self, connection: Any, channel: Channel, are_converted: bool) -> None:
+        self.for_outbox: list[Entry] = []
+        self._connection, self._channel, self._are_converted = connection, channel, are_converted
 
-def _take_free_slots(
-    connection: Any, channel: str, entries: Sequence[Delayed], are_converted: bool
-) -> Sequence[Delayed]:
-    """Return the entries that may have found their slots taken."""
-    rows = [
-        _values_of(connection, channel, each, _slot_of(channel, each), are_converted)
-        for each in entries
-    ]
-    tail = _SKIP_TAKEN_SLOTS.get(connection.vendor, " ON CONFLICT (slot) DO NOTHING")
-    written = columns.insert(table, connection, _COLUMNS, rows, tail)
-    # MySQL counts the skipped rows too.
-    return [] if written == len(rows) and connection.vendor != "mysql" else entries
+    def take_free_slots(self, entries: Sequence[Delayed]) -> Sequence[Delayed]:
+        """Return the entries that may have found their slots taken."""
+        vendor, rows = self._connection.vendor, [self._values_of(entry) for entry in entries]
+        tail = _SKIP_TAKEN_SLOTS.get(vendor, " ON CONFLICT (slot) DO NOTHING")
+        written = columns.insert(table, self._connection, _COLUMNS, rows, tail)
+        # MySQL counts the skipped rows too.
+        return [] if written == len(rows) and vendor != "mysql" else entries
 
+    def contest_slots(self, entries: Sequence[Delayed]) -> list[Delayed]:
+        """Settle what becomes of each entry. Return those whose slot has changed meanwhile."""
+        if not entries:
+            return []
+        slots = [_slot_of(self._channel.name, entry) for entry in entries]
+        condition = f"slot IN ({', '.join(['%s'] * len(slots))})"
+        found = {row.slot: row for row in _lock(self._connection, condition, slots)}
+        to_try_again = []
+        for entry, slot in zip(entries, slots, strict=True):
+            row = found.get(slot)
+            if row is None:
+                to_try_again.append(entry)
+            elif row.receipt == entry.receipt:
+                pass  # It has the slot.
+            elif entry.debounce_key and row.state == State.WAITING:
+                self._debounce(entry, found.pop(slot))
+            elif entry.debounce_key or not row.is_taken:
+                _give_occurrence(entry)  # Redis and the log may remember the slot's earlier timer.
+                self._overwrite(found.pop(slot), entry)
+            elif row.checksum != entry.checksum:
+                self.for_outbox.append(
+                    Entry(entry.id, entry.body, details=entry.details, is_conflict=True)
+                )
+        return to_try_again
 
-def _contest_slots(
-    connection: Any,
-    channel: str,
-    entries: Sequence[Delayed],
-    conflicts: list[Delayed],
-    are_converted: bool,
-) -> list[Delayed]:
-    """Settle what becomes of each entry. Return those whose slot has changed meanwhile."""
-    if not entries:
-        return []
-    slots = [_slot_of(channel, entry) for entry in entries]
-    condition = f"slot IN ({', '.join(['%s'] * len(slots))})"
-    found = {row.slot: row for row in _lock(connection, condition, slots)}
-    to_try_again = []
-    for entry, slot in zip(entries, slots, strict=True):
-        row = found.get(slot)
-        if row is None:
-            to_try_again.append(entry)
-        elif row.receipt == entry.receipt:
-            pass  # It has the slot.
-        elif entry.debounce_key and row.state == State.WAITING:
-            _debounce(connection, channel, entry, found.pop(slot))
-        elif entry.debounce_key or not row.is_taken:
-            _give_occurrence(entry)  # Redis and the log may remember the slot's earlier timer.
-            _overwrite(
-                connection,
-                found.pop(slot).pk,
-                _values_of(connection, channel, entry, slot, are_converted),
-            )
-        elif row.checksum != entry.checksum:
-            conflicts.append(entry)
-    return to_try_again
+    def _debounce(self, entry: Delayed, waiting: _Slot) -> None:
+        entry.id = waiting.message_id
+        entry.details = msgspec.structs.replace(entry.details, due=waiting.due)
+        if waiting.due > now():
+            self._overwrite(waiting, entry)
+        else:
+            # The sweeper passes over a locked row, and a steady stream of edits could keep this
+            # one locked for good. So whoever finds it due fires it.
+            end(self._connection, self._channel, [waiting.pk], Ending.FIRED)
+            self.for_outbox.append(Entry(entry.id, entry.body, details=entry.details))
 
+    def _overwrite(self, row: _Slot, entry: Delayed) -> None:
+        body, *others = self._values_of(entry)
+        assignments = ", ".join(f"{name} = %s" for name in _COLUMNS[1:])
+        table.update(self._connection, [row.pk], f"{assignments}, ending = ''", others)
+        columns.write_body(table, self._connection, row.pk, body)
 
-def _debounce(connection: Any, channel: str, entry: Delayed, waiting: _Slot) -> None:
-    entry.id = waiting.message_id
-    entry.details = msgspec.structs.replace(entry.details, due=waiting.due)
-    # The sweeper passes over a locked row. So one that is due gives up its slot, or else a steady
-    # stream of edits could keep it locked for good.
-    slot = new_id() if waiting.due <= now() else waiting.slot
-    _overwrite(
-        connection, waiting.pk, _values_of(connection, channel, entry, slot, are_converted=False)
-    )
-
-
-def _overwrite(connection: Any, pk: int, values: columns.Values) -> None:
-    body, *others = values
-    assignments = ", ".join(f"{name} = %s" for name in _COLUMNS[1:])
-    table.update(connection, [pk], f"{assignments}, ending = ''", others)
-    columns.write_body(table, connection, pk, body)
+    def _values_of(self, entry: Delayed) -> columns.Values:
+        name, details = self._channel.name, entry.details
+        shared = columns.values_of(entry, name, databases.identity(self._connection))
+        scope: str | None = details.scope
+        set_at = _next_set_at()
+        if self._are_converted:  # They keep their time, and their order within a millisecond.
+            scope, set_at = None, details.published * 10**6 + next(_converted) % 10**6
+        slot, state = _slot_of(name, entry), State.WAITING.value
+        return (*shared, scope, slot, state, details.due, set_at, entry.checksum)
 
 
 def _lock(connection: Any, condition: str, values: Sequence[Any]) -> list[_Slot]:
