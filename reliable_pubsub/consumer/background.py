@@ -15,8 +15,8 @@ from ..outbox import relay
 from ..plain.listener import Listener
 from ..telemetry.log import Outage
 from ..telemetry.tracing import untraced
-from .pauses import Pauses
-from .state import State
+from .fetching.state import State
+from .supervising.stalls import Pauses
 from .waker import Waker
 
 

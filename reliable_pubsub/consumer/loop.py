@@ -18,16 +18,17 @@ from ..telemetry.flushing import flush_and_exit
 from ..telemetry.log import Outage, logger
 from ..telemetry.meter import Meter
 from ..telemetry.tracing import untraced
-from . import hang_timer, preflight
+from . import preflight
 from .background import Recoverer, relay_until
-from .exchanger import Exchanger, shard_key
-from .hang_timer import HangTimer
-from .lane import Request, Shard
-from .pauses import Pauses
+from .fetching.exchanger import Exchanger, shard_key
+from .fetching.lane import Request, Shard
+from .fetching.state import Phase, State
 from .routes import Route
-from .state import Phase, State
-from .watchdog import EXIT_CRASHED, Watchdog
-from .workers import Workers
+from .running.workers import Workers
+from .supervising import hang_timer
+from .supervising.hang_timer import HangTimer
+from .supervising.stalls import Pauses
+from .supervising.watchdog import EXIT_CRASHED, Watchdog
 
 STUCK_AFTER = 60.0
 LEAVING_PATIENCE = 10.0

@@ -8,8 +8,8 @@ import threading
 from django.conf import settings
 from django.utils.autoreload import DJANGO_AUTORELOAD_ENV
 
+from ..consumer.supervising.processes.protocol import ORDERS_VARIABLE
 from ..telemetry.flushing import BRIEF_PATIENCE, flush_and_exit
-from .supervising.protocol import ORDERS_VARIABLE
 
 EXPORT_PORT = "PROMETHEUS_METRICS_EXPORT_PORT"  # django-prometheus opens it in its ready().
 EXPORT_PORTS = "PROMETHEUS_METRICS_EXPORT_PORT_RANGE"

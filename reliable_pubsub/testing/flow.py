@@ -7,12 +7,12 @@ from typing import Any
 
 from django.db import connections
 
-from ..consumer.attempt import Attempt
-from ..consumer.batches import Batch
-from ..consumer.callers import ThreadCaller
-from ..consumer.dispatch import Dispatcher
-from ..consumer.event_loop import wait_anywhere
+from ..consumer.failures.attempt import Attempt
 from ..consumer.routes import Route
+from ..consumer.running.batches import Batch
+from ..consumer.running.callers import ThreadCaller
+from ..consumer.running.dispatch import Dispatcher
+from ..consumer.running.event_loop import wait_anywhere
 from ..content.records import Delivery
 from ..message import Message
 from . import memory

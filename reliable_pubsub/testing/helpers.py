@@ -9,9 +9,9 @@ from django.utils.asyncio import async_unsafe
 
 from ..conf import Channel, get_config, values
 from ..consumer import routes
-from ..consumer.attempt import NoReceiver
-from ..consumer.dispatch import Dispatcher
+from ..consumer.failures.attempt import NoReceiver
 from ..consumer.routes import Route
+from ..consumer.running.dispatch import Dispatcher
 from ..content.entries import prepare
 from ..content.identity import new_id
 from ..content.records import Record

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from reliable_pubsub import publish, recover_lost_messages
-from reliable_pubsub.consumer.pauses import PAUSE
+from reliable_pubsub.consumer.supervising.stalls import PAUSE
 from reliable_pubsub.signals import messages_recovered
 from tests.support.in_process import connected, drain, ids_of
 from tests.support.project import NOTE_EVERY_MESSAGE

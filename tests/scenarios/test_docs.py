@@ -13,7 +13,7 @@ from reliable_pubsub import signals
 from reliable_pubsub.broker.scripts import base_key
 from reliable_pubsub.conf import Channel, Config
 from reliable_pubsub.conf.options import PER_CHANNEL, TOP_LEVEL
-from reliable_pubsub.consumer import watchdog
+from reliable_pubsub.consumer.supervising import watchdog
 from reliable_pubsub.operations.status import Status
 from tests.support.example import ROOT
 

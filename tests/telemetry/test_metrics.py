@@ -8,7 +8,7 @@ import pytest
 from django.core.management import call_command
 
 from reliable_pubsub import publish, publish_many
-from reliable_pubsub.consumer.places import PREFETCH
+from reliable_pubsub.consumer.fetching.places import PREFETCH
 from tests.support import scraping
 from tests.support.project import GATED
 from tools.testbed.ports import HOST, free_port

@@ -14,6 +14,9 @@ from ...conf import environment, get_config
 from ...consumer import preflight
 from ...consumer.loop import Consumer
 from ...consumer.routes import Route
+from ...consumer.supervising.processes import launch
+from ...consumer.supervising.processes.parent import Parent
+from ...consumer.supervising.processes.protocol import Orders
 from ...operations.health import troubles_of
 from ...signals import message_dead, messages_recovered
 from ...telemetry.log import logger
@@ -21,12 +24,9 @@ from ...telemetry.meter import Meter
 from ...transport import location
 from .. import startup
 from ..base import PubSubCommand, seconds, size, whole_number
+from ..child import Child
 from ..liveness import LivenessFile
 from ..reloading import run_with_reloader
-from ..supervising import launch
-from ..supervising.child import Child
-from ..supervising.parent import Parent
-from ..supervising.protocol import Orders
 
 if TYPE_CHECKING:
     from ...telemetry.metrics import Metrics

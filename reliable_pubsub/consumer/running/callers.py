@@ -1,0 +1,145 @@
+"""The two ways of calling a receiver: on this thread, or on the event loop."""
+
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
+from contextlib import suppress
+from contextvars import Context
+from inspect import isawaitable
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.conf import settings
+from django.core.cache import caches
+
+from ...db import health
+from ...db.boundary import Boundary
+from ...db.health import Health
+from ...message import Message
+from ...signals import Receiver, batch_received, message_received
+from ...telemetry import sentry
+from ..failures.attempt_context import AttemptContext
+from . import sync_calls
+
+Steps = Coroutine[Any, Any, None]
+
+
+def finish(steps: Steps) -> None:
+    """Run a coroutine that never suspends, as none does whose receivers a ThreadCaller calls."""
+    next(steps.__await__(), None)
+
+
+def _invoke(function: Callable[..., Any], receiver: Receiver, messages: Sequence[Message]) -> Any:
+    if receiver.batching:
+        return function(signal=batch_received, sender=receiver.sender, messages=list(messages))
+    return function(signal=message_received, sender=receiver.sender, message=messages[0])
+
+
+def _with_caches(origin: Context) -> Context:
+    """Django keeps caches in the context, so each attempt would otherwise connect anew."""
+    context = origin.copy()
+    for alias in settings.CACHES:
+        with suppress(Exception):  # A receiver that needs this cache meets the error itself.
+            context.run(caches.__getitem__, alias)
+    return context
+
+
+class ThreadCaller:
+    """Belongs to the thread that makes it. Its methods return None: there is nothing to await."""
+
+    def __init__(self, origin: Context, wait: Callable[[Awaitable[Any]], None]) -> None:
+        self._context = self._current = _with_caches(origin)
+        self._wait = wait
+        self._boundary = self._own_boundary = Boundary()
+        self._refresh_at = 0.0
+        self._has_sentry = bool(sentry.sdk())
+
+    def in_clean_context(self, steps: Steps, now: float) -> None:
+        if now > self._refresh_at:
+            self._refresh_at = now + health.REFRESH_INTERVAL
+            health.refresh()
+        self._current = context = self._context.copy()
+        if self._has_sentry:
+            context.run(sentry.fork_scopes)
+        context.run(next, steps.__await__(), None)
+        if self._boundary.needs_restoring:
+            self._boundary.restore()
+
+    def context(self) -> AttemptContext:
+        """Copy the running attempt's. Any thread may ask."""
+        return AttemptContext(self._current, self._own_boundary.present_tenants())
+
+    def call(self, receiver: Receiver, messages: Sequence[Message], logged: str | None) -> None:
+        try:
+            result = _invoke(receiver.function, receiver, messages)
+            # By the result, since a decorator can hide that a function is async.
+            if result is not None and isawaitable(result):
+                self._wait(result)
+        finally:
+            self._boundary.refuse_leftovers(logged)
+
+    def database_health(self) -> Health:
+        return health.heal()
+
+    def enter_middleware(self) -> bool:
+        """Let receivers find what middleware has opened. Return whether that is a transaction."""
+        if not self._own_boundary.is_untouched():
+            self._boundary = Boundary()
+        return self._boundary.depth > self._own_boundary.depth
+
+    def leave_middleware(self) -> None:
+        self._boundary = self._own_boundary
+        self._boundary.refuse_leftovers()
+
+
+class LoopCaller:
+    """Belongs to the event loop, and serves one coroutine at a time."""
+
+    def __init__(self, origin: Context) -> None:
+        self._context = self._current = _with_caches(origin)
+        self._guest = sync_calls.Guest()
+        self._has_sentry = bool(sentry.sdk())
+
+    @types.coroutine
+    def in_clean_context(self, steps: Steps, now: float) -> Generator[Any, Any, None]:
+        """A task would give a context too, at several times the cost of a fast message."""
+        context, self._guest = self._context.copy(), sync_calls.Guest()
+        self._current = context
+        context.run(sync_calls.guest.set, self._guest)
+        if self._has_sentry:
+            context.run(sentry.fork_scopes)
+        step: Callable[[Any], Any] = steps.send
+        value = None
+        with suppress(StopIteration):
+            while True:
+                awaited = context.run(step, value)
+                try:
+                    step, value = steps.send, (yield awaited)
+                except BaseException as error:
+                    step, value = steps.throw, error
+        self._guest.leave()
+
+    def context(self) -> AttemptContext:
+        """Copy the running attempt's. Any thread may ask."""
+        own = self._guest.own  # A call that sets a schema keeps its thread.
+        return AttemptContext(self._current, own.boundary.present_tenants() if own else ())
+
+    async def call(
+        self, receiver: Receiver, messages: Sequence[Message], logged: str | None
+    ) -> None:
+        function = receiver.function
+        if not receiver.is_async:
+            function = sync_to_async(function, thread_sensitive=False)
+        try:
+            result = await _invoke(function, receiver, messages)
+            if not receiver.is_async and isawaitable(result):
+                await result
+        finally:
+            if own := self._guest.own:
+                await sync_to_async(own.boundary.refuse_leftovers)()
+
+    def database_health(self) -> Health:
+        found, self._guest.health = self._guest.health, Health.FINE
+        return found
+
+
+Caller = ThreadCaller | LoopCaller
