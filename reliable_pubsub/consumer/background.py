@@ -16,7 +16,7 @@ from ..plain.listener import Listener
 from ..telemetry.log import Outage
 from ..telemetry.tracing import untraced
 from .fetching.state import State
-from .supervising.stalls import Pauses
+from .supervising.stalls import Stalls
 from .waker import Waker
 
 
@@ -24,12 +24,12 @@ class Recoverer:
     """Listening and recovery share a thread, so that a missed message is counted as recovered."""
 
     def __init__(
-        self, channels: Sequence[Channel], state: State, pauses: Pauses, outage: Outage
+        self, channels: Sequence[Channel], state: State, stalls: Stalls, outage: Outage
     ) -> None:
         self.waker = Waker()
         self.listener = Listener(channels)
         self.moved_at: float | None = None
-        self._state, self._pauses, self._outage = state, pauses, outage
+        self._state, self._stalls, self._outage = state, stalls, outage
         self._stopped = False
         self._seen = (0, 0)
         self._found_early = Counter[str]()
@@ -53,7 +53,8 @@ class Recoverer:
             reason = self._reason() or reason
             if reason != "interval" or self._state.has_dead_peers or monotonic() >= due:
                 # A shard that doesn't answer would hold up the pass for the others.
-                channels = {lane.channel: None for lane in self._state.lanes() if not lane.errors}
+                lanes = self._state.lanes()
+                channels = {lane.channel: None for lane in lanes if not lane.contact.errors}
                 findings = recover(list(channels), self._with_dead_peers, self._carry_on)
                 if reason == "interval":  # A gap during the pass explains its findings better.
                     reason = self._reason(peek=True) or reason
@@ -87,7 +88,7 @@ class Recoverer:
         return self.listener.subscription.connections + self._state.reconnects
 
     def _gaps(self) -> tuple[int, int]:
-        return self._pauses.count(), self._reconnects()
+        return self._stalls.count(), self._reconnects()
 
     def _reason(self, peek: bool = False) -> str | None:
         """Name the gap that has opened since the last look, if any."""

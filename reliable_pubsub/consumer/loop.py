@@ -9,26 +9,27 @@ from contextlib import suppress
 from itertools import count
 from time import monotonic
 
-from ..conf import get_config
+from ..conf import Channel, get_config
 from ..db import health
 from ..exceptions import BrokerError, OperationError, Refused
 from ..operations.recovery import recover_now
 from ..runtime.backoff import backoff
-from ..telemetry.flushing import flush_and_exit
-from ..telemetry.log import Outage, logger
+from ..telemetry.log import Outage
 from ..telemetry.meter import Meter
-from ..telemetry.tracing import untraced
 from . import preflight
 from .background import Recoverer, relay_until
+from .fetching.calls import CallPart
 from .fetching.exchanger import Exchanger, shard_key
-from .fetching.lane import Request, Shard
-from .fetching.state import Phase, State
+from .fetching.lane import Shard
+from .fetching.phase import Phase
+from .fetching.state import State
 from .routes import Route
 from .running.workers import Workers
 from .supervising import hang_timer
 from .supervising.hang_timer import HangTimer
-from .supervising.stalls import Pauses
-from .supervising.watchdog import EXIT_CRASHED, Watchdog
+from .supervising.stalls import Stalls
+from .supervising.watchdog import Watchdog
+from .threads import spawn
 
 STUCK_AFTER = 60.0
 LEAVING_PATIENCE = 10.0
@@ -37,7 +38,7 @@ METER_PATIENCE = 0.5
 PEERS_NOTICE = 0.1  # For older consumers to hear that they must stand by.
 
 
-def new_name() -> str:
+def _new_name() -> str:
     host = "_".join(socket.gethostname().split())  # Wake-ups list names with spaces between.
     return f"{host}-{os.getpid()}-{os.urandom(3).hex()}"
 
@@ -59,21 +60,29 @@ class Consumer:
         on_alive: Callable[[], None] = lambda: None,
         on_exit: Callable[[], None] = lambda: None,
         meter: Meter | None = None,
-        name: str = "",
         has_parent: bool = False,
     ) -> None:
-        self._routes, self._is_burst, self._on_ready = routes, burst, on_ready
-        self._on_alive, self._on_exit = on_alive, on_exit
-        self._channels = channels = list(dict.fromkeys(each.channel for each in routes))
-        self._name, self._meter = name or new_name(), meter
-        self._outage, pauses = Outage("Redis"), Pauses()
+        self.name = _new_name()
+        self.channels: Sequence[Channel] = list(dict.fromkeys(each.channel for each in routes))
+        self._routes = routes
+        self._is_burst = burst
+        self._meter = meter
+        self._on_ready = on_ready
+        self._on_alive = on_alive
+        self._on_exit = on_exit
+        self._outage = Outage("Redis")
         self._state = state = State(get_config().lease, concurrency, burst)
-        limit = None if has_parent else hang_timer.limit(channels)
-        timer = HangTimer(limit, lambda: state.is_working)
-        self._workers = Workers(state, concurrency, meter, timer, self._wake, _crash)
-        self._recoverer = Recoverer(channels, state, pauses, self._outage)
+        stalls = Stalls()
+        hang_limit = None if has_parent else hang_timer.limit(self.channels)
+        timer = HangTimer(hang_limit, lambda: state.is_working)
+        self._workers = Workers(state, concurrency, meter, on_start=timer.arm, on_news=self._wake)
+        self._recoverer = Recoverer(self.channels, state, stalls, self._outage)
         self._watchdog = Watchdog(
-            *(state, self._workers, pauses, timer, grace),
+            state,
+            self._workers,
+            stalls,
+            timer,
+            grace=grace,
             meter=meter,
             logs_signals=not has_parent,
             on_change=self._wake_all,
@@ -91,10 +100,7 @@ class Consumer:
             try:
                 health.return_pooled()
                 if self._connect() and self._join():
-                    with suppress(BrokerError):  # Another channel's shard may be down.
-                        preflight.name_groups_left_behind()
-                    self._on_ready()
-                    (self._burst if self._is_burst else self._serve)()
+                    self._consume()
             finally:
                 self._finish()
                 self._watchdog.end()
@@ -118,9 +124,10 @@ class Consumer:
         return self._state.phase >= Phase.STOPPING
 
     def _connect(self) -> bool:
+        """Wait until Redis answers. Return False if we were stopped first."""
         for failures in count(1):
             try:
-                preflight.check_servers(self._channels)
+                preflight.check_servers(self.channels)
                 if not self._is_burst:
                     self._recoverer.listener.subscription.open()
                 break
@@ -141,12 +148,13 @@ class Consumer:
             for error in (self._state.error, *(each.error for each in subscriptions)):
                 self._raise_if_hopeless(error)
             listening = self._is_burst or all(each.connections for each in subscriptions)
-            return listening and all(lane.added is not None for lane in self._state.lanes())
+            return listening and all(lane.contact.has_had_reply for lane in self._state.lanes())
 
-        for shard in self._state.join((each, shard_key(each.channel)) for each in self._routes):
+        keyed_routes = [(route, shard_key(route.channel)) for route in self._routes]
+        for shard in self._state.join(keyed_routes):
             self._start_exchanger(shard)
         self._workers.serve(until=lambda: self._is_stopping() or has_joined())
-        if any(lane.took_lead for lane in self._state.lanes()):
+        if any(lane.heard.took_lead for lane in self._state.lanes()):
             time.sleep(PEERS_NOTICE)
         return not self._is_stopping()
 
@@ -159,10 +167,10 @@ class Consumer:
         exchanger = Exchanger(
             shard,
             self._state,
-            self._workers,
-            name=self._name,
+            name=self.name,
             outage=self._outage,
             listens=not self._is_burst,
+            start_jobs=self._workers.start,
             on_reply=self._on_reply,
             on_new_shard=self._start_exchanger,
         )
@@ -175,22 +183,33 @@ class Consumer:
         self._exchangers.add(exchanger)
         spawn("exchange", run)
 
+    def _consume(self) -> None:
+        with suppress(BrokerError):  # Another channel's shard may be down.
+            preflight.name_groups_left_behind()
+        self._on_ready()
+        if self._is_burst:
+            self._burst()
+        else:
+            self._serve()
+
     def _serve(self) -> None:
         self._recovery = spawn("recovery", self._recoverer.run)
         relayed = threading.Event()
         spawn("relay", lambda: relay_until(self._stop_relay, relayed.set))
-        if any(lane.retry_at < monotonic() + RELAY_PATIENCE for lane in self._state.lanes()):
+        if any(lane.supply.retry_at < monotonic() + RELAY_PATIENCE for lane in self._state.lanes()):
             relayed.wait(RELAY_PATIENCE)  # The outbox may hold a cancellation of what is due.
         self._state.start()
         self._wake()
         self._workers.serve(until=self._is_stopping, interval=60)
 
     def _burst(self) -> None:
-        state, reason, fetched = self._state, "startup", -1
-        if any(lane.peer_expired for lane in state.lanes()):
-            time.sleep(state.heartbeat)  # It may be just about to come back.
-        while state.fetched > fetched and not self._is_stopping():
-            fetched = state.fetched
+        """Recover and consume by turns, until a turn fetches nothing."""
+        state = self._state
+        if any(lane.heard.peer_expired for lane in state.lanes()):
+            time.sleep(state.heartbeat)  # That peer may be just about to come back.
+        reason = "startup"
+        while not self._is_stopping():
+            fetched_before = state.fetched
             recover_now([(each.channel, each.group) for each in self._routes], reason)
             health.return_pooled()
             state.start()
@@ -200,8 +219,10 @@ class Consumer:
             )
             self._raise_if_hopeless(state.error)
             for lane in state.lanes():
-                if lane.resting_until > monotonic():
+                if lane.supply.resting_until > monotonic():
                     raise OperationError(f"Messages on {lane.channel.name} can't be handled now.")
+            if state.fetched == fetched_before:
+                return
             reason = "interval"
 
     def _finish(self) -> None:
@@ -239,7 +260,7 @@ class Consumer:
         self._workers.interrupt()
         self._recoverer.waker.wake()
 
-    def _on_reply(self, exchanger: Exchanger, call: Sequence[Request]) -> None:
+    def _on_reply(self, exchanger: Exchanger, call: Sequence[CallPart]) -> None:
         if meter := self._meter:
             for each in call:
                 if each.handled:
@@ -249,27 +270,10 @@ class Consumer:
             self._recoverer.waker.wake()
 
     def _show_life(self) -> None:
-        """Do so unless a loop is stuck. Receivers have HANDLER_TIMEOUT."""
-        now = monotonic()
-        moves = [self._recoverer.moved_at, *(each.moved_at for each in list(self._exchangers))]
-        if all(now < (at or now) + STUCK_AFTER for at in moves):
+        """Call `on_alive` unless a loop is stuck. A stuck receiver is left to HANDLER_TIMEOUT."""
+        moves = [each.moved_at for each in list(self._exchangers)]
+        if self._recoverer.moved_at:  # It has started.
+            moves.append(self._recoverer.moved_at)
+        stuck_before = monotonic() - STUCK_AFTER
+        if all(moved_at > stuck_before for moved_at in moves):
             self._on_alive()
-
-
-def spawn(name: str, target: Callable[[], None]) -> threading.Thread:
-    def run() -> None:
-        try:
-            with untraced():
-                target()
-        except BaseException:
-            _crash()
-
-    thread = threading.Thread(target=run, name=f"pubsub-{name}", daemon=True)
-    thread.start()
-    return thread
-
-
-def _crash() -> None:
-    """A consumer that has lost a thread would look alive and do nothing, so it exits."""
-    logger.critical("The consumer has failed.", exc_info=True)
-    flush_and_exit(EXIT_CRASHED)

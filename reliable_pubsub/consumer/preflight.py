@@ -28,43 +28,55 @@ def check_platform() -> None:
 
 def choose_routes(names: Sequence[str]) -> list[Route]:
     """Return those of the named channels or, with no names, all."""
-    if (service := get_config().group) is None:
+    service = get_config().group
+    if service is None:
         raise OperationError(
             "Set RELIABLE_PUBSUB['GROUP'] to this service's name. Each group gets every "
             "message, and its consumers share them."
         )
-    if not (channels := get_config().select(*names)):
+    channels = get_config().select(*names)
+    if not channels:
         raise OperationError("RELIABLE_PUBSUB['CHANNELS'] lists no channel.")
     found = routes.of(channels, service)
     advice = "Connect one to message_received, in a receivers.py of an installed app."
-    if deaf := [name for name in names if all(each.channel.name != name for each in found)]:
-        raise OperationError(f"Channel {deaf[0]!r} has no receiver. {advice}")
+    served = {each.channel.name for each in found}
+    for name in names:
+        if name not in served:
+            raise OperationError(f"Channel {name!r} has no receiver. {advice}")
     if not found:
         raise OperationError(f"No channel has a receiver. {advice}")
     for route in found:
-        listed = route.channel.groups
-        if problem := route.problem():
-            raise OperationError(problem)
-        if listed and not {service, route.group} & set(listed):
-            raise OperationError(
-                f"Group {route.group!r} is not in the GROUPS of channel {route.channel.name!r}. "
-                f"{nearest(route.group, listed)}"
-            )
+        _check_route(route, service)
     return found
+
+
+def _check_route(route: Route, service: str) -> None:
+    if problem := route.problem():
+        raise OperationError(problem)
+    listed = route.channel.groups
+    if listed and service not in listed and route.group not in listed:
+        raise OperationError(
+            f"Group {route.group!r} is not in the GROUPS of channel {route.channel.name!r}. "
+            f"{nearest(route.group, listed)}"
+        )
 
 
 def name_groups_left_behind() -> None:
     """Warn of this service's groups that have no receiver here."""
-    service, channels = get_config().group or "", get_config().select()
+    service = get_config().group or ""
+    channels = get_config().select()
     served = {(each.channel, each.group) for each in routes.of(channels, service)}
     for channel, state in zip(channels, inspection.states(channels), strict=True):
         for group in state.groups:
-            is_ours = f"{group.name}.".startswith(f"{service}.")
+            is_ours = group.name == service or group.name.startswith(f"{service}.")
             if is_ours and (channel, group.name) not in served:
                 logger.warning(
                     "Group %s on %s has no receiver in this code, so its messages pile up. Once "
                     "no other release or service needs it, run `pubsub group remove %s %s`.",
-                    *(group.name, channel.name, channel.name, group.name),
+                    group.name,
+                    channel.name,
+                    channel.name,
+                    group.name,
                     extra=about(channel.name, group=group.name),
                 )
 
@@ -95,7 +107,8 @@ def check_servers(channels: Sequence[Channel]) -> None:
                 "Redis has maxmemory-policy %s, so when its memory is full it can delete the "
                 "processed keys and content hashes of channel %s, which repeats or loses "
                 "messages. Set maxmemory-policy to noeviction.",
-                *(server.eviction_policy, channel.name),
+                server.eviction_policy,
+                channel.name,
                 extra=about(channel.name),
             )
         persistent = persistent and server.persistent

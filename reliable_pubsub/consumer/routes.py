@@ -13,18 +13,16 @@ class Route:
     """A channel and one of this service's groups. It follows receivers as they come and go."""
 
     def __init__(self, channel: Channel, service: str, own_group: str = "") -> None:
-        self.channel, self._own_group = channel, own_group
+        self.channel = channel
         self.group = f"{service}.{own_group}" if own_group else service
-        self._changes = -1
+        self._own_group = own_group
+        self._changes = -1  # The signals' count of changes when the receivers were looked up.
         self._all: list[Receiver] = []
         self._by_event: dict[type, list[Receiver]] = {}
 
     def receivers(self) -> list[Receiver]:
-        if self._changes != (changes := ChannelSignal.changes):
-            name, classes = self.channel.name, self.channel.events
-            found = [r for s in SIGNALS for r in s.receivers_of(name, classes, self._own_group)]
-            self._by_event = {c: [r for r in found if r.sender in (name, c)] for c in classes}
-            self._all, self._changes = found, changes
+        if self._changes != ChannelSignal.changes:
+            self._look_up_receivers()
         return self._all
 
     def receivers_of(self, event: type | None) -> list[Receiver]:
@@ -38,14 +36,17 @@ class Route:
     def release(self) -> set[str]:
         """Name all that it receives, so that a rolling deploy can tell who receives less."""
         names = {each.name for each in self.receivers()}
-        for event, cls in events.of(self.channel).by_name.items() if self.channel.events else ():
-            names.update(f"{each.name} for {event}" for each in self.receivers_of(cls))
+        if self.channel.events:
+            for event, cls in events.of(self.channel).by_name.items():
+                names.update(f"{each.name} for {event}" for each in self.receivers_of(cls))
         return names
 
     def problem(self) -> str | None:
-        """A batch is fetched, retried and committed as one, which no other receiver could share."""
-        receivers, where = self.receivers(), f"group {self.group!r} on {self.channel.name!r}"
+        """Return why no consumer can serve this route, if so."""
+        receivers = self.receivers()
+        where = f"group {self.group!r} on {self.channel.name!r}"
         names = list(dict.fromkeys(each.name for each in receivers))
+        # A batch is fetched, retried and committed as one, which no other receiver could share.
         if self.batching and len(names) > 1:
             return (
                 f"A batch receiver must be alone in its group, but {where} has "
@@ -57,13 +58,32 @@ class Route:
             return f"The name of {where} has more than 100 characters."
         return None
 
+    def _look_up_receivers(self) -> None:
+        changes = ChannelSignal.changes  # First, so that a change meanwhile is not missed.
+        name, classes = self.channel.name, self.channel.events
+        found: list[Receiver] = []
+        for signal in SIGNALS:
+            found += signal.receivers_of(name, classes, self._own_group)
+        self._by_event = {
+            cls: [each for each in found if each.sender in (name, cls)] for cls in classes
+        }
+        self._all = found
+        self._changes = changes
+
 
 def of(channels: Iterable[Channel], service: str) -> list[Route]:
-    """Return those that have a receiver."""
+    """Return the routes that have a receiver."""
     return [
-        Route(channel, service, group)
+        Route(channel, service, own_group)
         for channel in channels
-        for group in sorted(
-            {c.group for s in SIGNALS for c in s.connected_to(channel.name, channel.events)}
-        )
+        for own_group in sorted(_own_groups(channel))
     ]
+
+
+def _own_groups(channel: Channel) -> set[str]:
+    """Return each receiver's `group=`, which is "" for those in the service's group."""
+    return {
+        connection.group
+        for signal in SIGNALS
+        for connection in signal.connected_to(channel.name, channel.events)
+    }

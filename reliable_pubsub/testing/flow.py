@@ -9,7 +9,7 @@ from django.db import connections
 
 from ..consumer.failures.attempt import Attempt
 from ..consumer.routes import Route
-from ..consumer.running.batches import Batch
+from ..consumer.running.batches import BatchParts
 from ..consumer.running.callers import ThreadCaller
 from ..consumer.running.dispatch import Dispatcher
 from ..consumer.running.event_loop import wait_anywhere
@@ -83,13 +83,14 @@ class Flow:
     def _handle(self, dispatcher: Dispatcher, deliveries: list[Delivery]) -> bool:
         """Return False if nothing on its route can succeed just now."""
         group = dispatcher.route.group
-        for part in (batch := Batch(dispatcher, deliveries)):
+        for part in (batch := BatchParts(dispatcher, deliveries)):
             attempt = run_attempt(dispatcher, part)
             if not (attempt.errors or attempt.left_out):
                 self.store.finish(group, part)
                 positions = [(each.channel, each.position) for each in part if not each.skipped]
                 self.handled.update(zip(positions, attempt.messages, strict=True))
-            elif batch.failed(attempt) is not None:
+            elif not batch.try_in_halves(attempt):
+                batch.take_blocked_by(attempt)
                 failure = dispatcher.judge.verdict(attempt)
                 self.store.fail(group, part[0], failure)
                 if failure.announce:

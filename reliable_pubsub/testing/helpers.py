@@ -9,7 +9,7 @@ from django.utils.asyncio import async_unsafe
 
 from ..conf import Channel, get_config, values
 from ..consumer import routes
-from ..consumer.failures.attempt import NoReceiver
+from ..consumer.failures.errors import NoReceiver
 from ..consumer.routes import Route
 from ..consumer.running.dispatch import Dispatcher
 from ..content.entries import prepare

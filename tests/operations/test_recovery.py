@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from reliable_pubsub import publish, recover_lost_messages
-from reliable_pubsub.consumer.supervising.stalls import PAUSE
+from reliable_pubsub.consumer.supervising.stalls import SHORTEST_STALL
 from reliable_pubsub.signals import messages_recovered
 from tests.support.in_process import connected, drain, ids_of
 from tests.support.project import NOTE_EVERY_MESSAGE
@@ -112,7 +112,7 @@ def test_a_consumer_frozen_until_redis_drops_its_subscription_misses_nothing(pro
         client.rpush(LIST, body)
         heard = client.publish("orders", body)
         assert sent < 400, "Redis should have dropped the subscriber by now."
-    wait_for(lambda: time.monotonic() > frozen_at + 2 * PAUSE)
+    wait_for(lambda: time.monotonic() > frozen_at + 2 * SHORTEST_STALL)
     consumer.thaw()
 
     project.wait_for_notes(2, "recovered")
@@ -137,7 +137,7 @@ def handle(message, **kwargs):
     wait_until_paused_in_the_collector(project)
     paused_at = time.monotonic()
     push(client, range(100))
-    wait_for(lambda: time.monotonic() > paused_at + 2 * PAUSE)
+    wait_for(lambda: time.monotonic() > paused_at + 2 * SHORTEST_STALL)
     project.open_gate("go")
 
     project.wait_for_notes(2, "recovered")
@@ -165,7 +165,7 @@ intake.sweep_batch = pause_then_sweep
     wait_until_paused_in_the_collector(project)
     paused_at = time.monotonic()
     push(client, range(100))
-    wait_for(lambda: time.monotonic() > paused_at + 2 * PAUSE)
+    wait_for(lambda: time.monotonic() > paused_at + 2 * SHORTEST_STALL)
     project.open_gate("go")
 
     project.wait_for_notes(2, "recovered", timeout=10)

@@ -13,6 +13,7 @@ from reliable_pubsub import signals
 from reliable_pubsub.broker.scripts import base_key
 from reliable_pubsub.conf import Channel, Config
 from reliable_pubsub.conf.options import PER_CHANNEL, TOP_LEVEL
+from reliable_pubsub.consumer import threads
 from reliable_pubsub.consumer.supervising import watchdog
 from reliable_pubsub.operations.status import Status
 from tests.support.example import ROOT
@@ -102,7 +103,7 @@ def test_every_public_name_is_documented():
 
 def test_every_status_field_and_exit_code_is_documented():
     assert undocumented(Status.__struct_fields__, page("commands")) == []
-    for code in (watchdog.EXIT_CRASHED, watchdog.EXIT_TIMEOUT):
+    for code in (threads.EXIT_CRASHED, watchdog.EXIT_TIMEOUT):
         assert f"\n| {code} |" in page("commands")
 
 

@@ -135,7 +135,7 @@ def test_a_crash_is_reported_and_a_stuck_handler_holds_up_neither_that_nor_the_e
         REPORTERS
         + HANGS
         + """
-from reliable_pubsub.consumer.loop import spawn
+from reliable_pubsub.consumer.threads import spawn
 
 class Stuck(logging.Handler):
     def emit(self, record): pass

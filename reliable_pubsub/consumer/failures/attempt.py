@@ -1,27 +1,48 @@
-"""One go at some deliveries, and the troubles that are no fault of theirs."""
+"""The record of one try at some deliveries. The dispatcher fills it in, and the judge reads it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
 
-from ...content.records import Delivery
-from ...db.processed import LogUnavailable
+from ...content.records import Delivery, Report
 from ...exceptions import Pause
 from ...message import Message
 from ...signals import Receiver
+from ...telemetry.log import brief
 from .attempt_context import AttemptContext
-from .policy import Contexts, Error, Progress
+from .errors import OUTAGES
+
+MAX_TRACEBACK = 16_000
+
+# Where an attempt's errors were raised, by the name of the receiver to blame, if any.
+Contexts = Mapping[str | None, AttemptContext]
 
 
-class NoReceiver(Exception):
-    """The group's last receiver on the channel has been disconnected."""
+class AttemptError(NamedTuple):
+    receiver: Receiver | None  # None if no single receiver is to blame.
+    exception: BaseException
+
+    @property
+    def receiver_name(self) -> str | None:
+        return self.receiver.name if self.receiver else None
 
 
-class DatabaseDown(Exception):
-    """A receiver failed, and its database can't be reached."""
+class ReceiverProgress(NamedTuple):
+    """How far a message has got with each receiver, by name."""
 
+    succeeded: list[str]
+    unfinished: list[str]  # They have failed, or were put aside.
 
-OUTAGES = (NoReceiver, DatabaseDown, LogUnavailable)
+    def report(self, error: str, receiver: str = "", trace: str = "", postponed: int = 0) -> Report:
+        return Report(
+            error=brief(error),
+            receiver=receiver,
+            traceback=brief(trace, MAX_TRACEBACK),
+            succeeded=self.succeeded,
+            postponed=postponed,
+            also_failed=[each for each in self.unfinished if each != receiver],
+        )
 
 
 class Attempt(msgspec.Struct):
@@ -32,7 +53,7 @@ class Attempt(msgspec.Struct):
     messages: Sequence[Message] = ()  # Of the deliveries that are not skipped.
     receiver: str = ""  # The one that is running.
     succeeded: tuple[str, ...] = ()
-    errors: tuple[Error, ...] = ()
+    errors: tuple[AttemptError, ...] = ()
     is_atomic: bool = False  # Middleware has opened a transaction around it.
     left_out: tuple[str, ...] = ()  # Receivers that are down, or that this consumer lacks.
     probed: tuple[str, ...] = ()  # Receivers that are down, and are called all the same.
@@ -41,19 +62,23 @@ class Attempt(msgspec.Struct):
     def add_error(
         self, receiver: Receiver | None, exception: BaseException, context: AttemptContext
     ) -> None:
-        self.errors += (Error(receiver, exception),)
-        self.contexts = {**(self.contexts or {}), receiver.name if receiver else None: context}
+        error = AttemptError(receiver, exception)
+        self.errors += (error,)
+        self.contexts = {**(self.contexts or {}), error.receiver_name: context}
 
     @property
     def stops_all(self) -> bool:
         """Tell whether any other message would have fared the same."""
         return any(isinstance(each.exception, (Pause, *OUTAGES)) for each in self.errors)
 
-    def progress(self, delivery: Delivery, *interrupted: str) -> Progress:
-        before = delivery.report
+    def progress(self, delivery: Delivery, interrupted: str = "") -> ReceiverProgress:
+        """Add this attempt to the earlier ones. `interrupted` is a receiver that is cut short."""
+        earlier = delivery.report
+        succeeded = list(earlier.succeeded)
         # In a batch, success belongs to the whole part, and is lost when that fails.
-        own = self.succeeded if len(self.deliveries) == 1 else ()
-        succeeded = [*before.succeeded, *own]
+        if len(self.deliveries) == 1:
+            succeeded += self.succeeded
         failed = [each.receiver.name for each in self.errors if each.receiver]
-        unfinished = dict.fromkeys([*failed, *interrupted, *self.left_out, *before.unfinished])
-        return Progress(succeeded, [each for each in unfinished if each and each not in succeeded])
+        names = dict.fromkeys([*failed, interrupted, *self.left_out, *earlier.unfinished])
+        unfinished = [name for name in names if name and name not in succeeded]
+        return ReceiverProgress(succeeded, unfinished)

@@ -37,7 +37,8 @@ class AttemptContext:
 
     def _adopt_variables(self) -> None:
         private.adopt_context(self._variables)
-        for alias in settings.CACHES:  # The attempt's thread still uses these clients.
+        # Drop the cache clients, since the attempt's own thread is still using them.
+        for alias in settings.CACHES:
             with suppress(AttributeError):
                 del caches[alias]
         if sentry.sdk():  # Or one report's breadcrumbs would show in the next.

@@ -9,20 +9,21 @@ from ...content.records import Delivery, Failure
 from ...signals import Receiver
 from ...telemetry.log import Outage, brief, describe
 from ..routes import Route
-from ..running import middleware
-from . import policy
-from .attempt import OUTAGES, Attempt, DatabaseDown
+from . import policy, waits
+from .attempt import Attempt, AttemptError, ReceiverProgress
 from .breaker import Breaker
-from .policy import Error, Progress
+from .errors import OUTAGES, Crashed, DatabaseDown, ReceiverGone, is_conflict, suggests_outage
 
 
 class Judge:
-    def __init__(self, route: Route, breaker: Breaker | None) -> None:
+    def __init__(self, route: Route, breaker: Breaker | None, *, has_middleware: bool) -> None:
         """Without a `breaker`, every receiver is called however often it fails."""
-        self.breaker, self._may_open = breaker or Breaker(), breaker is not None
+        self.breaker = breaker or Breaker()
         self.outage = Outage(f"Channel {route.channel.name} waits")
-        self.down: dict[str, Outage] = {}  # Those that the log has been told of.
+        self.down: dict[str, Outage] = {}  # The receivers that the log has been told are down.
         self._route = route
+        self._uses_breaker = breaker is not None
+        self._has_middleware = has_middleware
 
     def without_those_down(self, attempt: Attempt, receivers: list[Receiver]) -> list[Receiver]:
         delivery, breaker = attempt.deliveries[0], self.breaker
@@ -56,47 +57,60 @@ class Judge:
 
     def verdict(self, attempt: Attempt, deployed: Collection[str] = ()) -> Failure:
         """Judge the first delivery. `deployed` has the receivers of all the group's consumers."""
-        if not attempt.errors:
-            failure = self._of_left_out(attempt, deployed)
-            failure.started = bool(attempt.receiver)
-            has_error = bool(attempt.deliveries[0].record.cause)
-            failure.keeps_cause = has_error and bool(failure.awaits) and not failure.started
-            return failure
+        if attempt.errors:
+            return self._of_errors(attempt)
+        failure = self._of_left_out(attempt, deployed)
+        failure.started = bool(attempt.receiver)
+        has_failed_before = bool(attempt.deliveries[0].record.cause)
+        failure.keeps_cause = has_failed_before and bool(failure.awaits) and not failure.started
+        return failure
+
+    def _of_errors(self, attempt: Attempt) -> Failure:
         delivery, message = attempt.deliveries[0], attempt.messages[0]
         progress = attempt.progress(delivery)
-        if not (errors := [e for e in attempt.errors if not policy.is_conflict(e.exception)]):
-            return policy.retry_conflict(self._route, delivery, attempt.errors[0], progress)
-        for receiver, exception in errors:
-            if isinstance(exception, OUTAGES):
-                self.outage.failed(exception)
-                # With no receiver or middleware to blame, the whole channel has to wait.
-                is_its_own = isinstance(exception, DatabaseDown) and (
-                    receiver or middleware.projects()
-                )
-                wait = policy.step_aside if is_its_own else policy.postpone
-                return wait(delivery, str(exception), progress)
-            if isinstance(exception, policy.Crashed):  # Its attempts have been counted already.
+        errors = [each for each in attempt.errors if not is_conflict(each.exception)]
+        if not errors:
+            return waits.retry_conflict(self._route, delivery, attempt.errors[0], progress)
+        for error in errors:
+            if isinstance(error.exception, OUTAGES):
+                return self._of_outage(delivery, error, progress)
+            if isinstance(error.exception, Crashed):  # Its attempts have been counted already.
                 message = msgspec.structs.replace(message, attempt=delivery.attempts)
-            if receiver and self._may_open and policy.suggests_outage(exception):
-                error = brief(describe(exception), 300)
-                self.breaker.failed(receiver.name, delivery, error, monotonic())
+            self._tell_breaker(delivery, error)
         down = [name for name in progress.unfinished if self.is_down(name)]
-        contexts = attempt.contexts
-        return policy.judge(
-            self._route, delivery, message, errors, progress, down=down, contexts=contexts
+        return policy.decide(
+            self._route, delivery, message, errors, progress, down=down, contexts=attempt.contexts
         )
 
+    def _of_outage(
+        self, delivery: Delivery, error: AttemptError, progress: ReceiverProgress
+    ) -> Failure:
+        receiver, exception = error
+        self.outage.failed(exception)
+        # A receiver or a middleware may choose a database by the message, so others may succeed.
+        if isinstance(exception, DatabaseDown) and (receiver or self._has_middleware):
+            return waits.step_aside(delivery, str(exception), progress)
+        return waits.postpone(delivery, str(exception), progress)
+
+    def _tell_breaker(self, delivery: Delivery, error: AttemptError) -> None:
+        receiver, exception = error
+        if receiver and self._uses_breaker and suggests_outage(exception):
+            text = brief(describe(exception), 300)
+            self.breaker.failed(receiver.name, delivery, text, monotonic())
+
     def _of_left_out(self, attempt: Attempt, deployed: Collection[str]) -> Failure:
-        delivery, own = attempt.deliveries[0], {each.name for each in self._route.receivers()}
+        delivery = attempt.deliveries[0]
         progress = attempt.progress(delivery)
-        if down := [name for name in attempt.left_out if name in own]:
-            return policy.put_aside(delivery, down, progress)
-        if elsewhere := [name for name in attempt.left_out if name in deployed]:
-            return policy.leave_to_peer(delivery, elsewhere[0], progress)
+        own = {each.name for each in self._route.receivers()}
+        down = [name for name in attempt.left_out if name in own]
+        if down:
+            return waits.put_aside(delivery, down, progress)
+        elsewhere = [name for name in attempt.left_out if name in deployed]
+        if elsewhere:
+            return waits.leave_to_peer(delivery, elsewhere[0], progress)
         names = ", ".join(attempt.left_out)
-        text = f"{names} has yet to handle it, and no consumer has that receiver"
+        gone = ReceiverGone(f"{names} has yet to handle it, and no consumer has that receiver")
         if self._route.channel.db_log:  # The others have not run either, so a replay must run them.
-            progress = Progress([], [])
-        errors = [Error(None, policy.ReceiverGone(text))]
+            progress = ReceiverProgress([], [])
         message = attempt.messages[0] if attempt.messages else delivery.message(delivery.body)
-        return policy.judge(self._route, delivery, message, errors, progress)
+        return policy.decide(self._route, delivery, message, [AttemptError(None, gone)], progress)

@@ -8,70 +8,88 @@ from .lane import Lane, Shard
 from .places import PREFETCH, Places
 from .shares import Share
 
-SERIAL_PACE = 0.0005  # Faster messages gain less from running side by side than round trips cost.
+# Messages faster than this run one after another, even with several of a key fetched together.
+# Running them side by side would gain less than the extra round trips cost.
+SERIAL_PACE = 0.0005
 
 
-class Turns:
+class FetchTurns:
     """Part of State, and used under its lock."""
 
     def __init__(self, places: Places) -> None:
-        self.lanes: dict[Lane, None] = {}  # In turn. One that expects no work is not here.
+        self._line: dict[
+            Lane, None
+        ] = {}  # The lanes that expect work, in the order of their turns.
         self._places = places
         self._retries = Share(1 / 2, places.concurrency)
-        self._resumed = Share(1 / 4, places.concurrency)
+        self._resumed = Share(1 / 4, places.concurrency)  # Messages that had been put aside.
+
+    def line_up(self, lane: Lane) -> None:
+        self._line.setdefault(lane)
 
     def next(self, shard: Shard, now: float) -> tuple[Lane | None, float]:
-        """Return the lane to fetch for now, or else when to ask again."""
-        fetch_at, places = math.inf, self._places
-        for lane in self.lanes:
-            if (due := self._fetch_at(lane, now)) > now:
-                fetch_at = min(fetch_at, due) if lane.shard is shard else fetch_at
-            elif lane.shard is shard or lane.shard.keeps_its_place(now):
-                if places.room(lane, now):
-                    return (lane, now) if lane.shard is shard else (None, lane.shard.awaited(now))
-                # It keeps its turn until there is room, unless it only waits for its own batch.
-                if not (lane.batching and places.free()):
-                    break
-        return None, fetch_at
+        """Return the shard's lane that is to fetch now, or else None and when to ask again."""
+        ask_again_at = math.inf
+        for lane in self._line:
+            is_own = lane.shard is shard
+            due = self._fetch_at(lane, now)
+            if due > now:
+                if is_own:
+                    ask_again_at = min(ask_again_at, due)
+                continue
+            if not (is_own or lane.shard.keeps_its_turn(now)):
+                continue
+            if self._places.room(lane, now):
+                return (lane, now) if is_own else (None, lane.shard.note_awaited(now))
+            # A lane keeps its turn until there is room, unless it only waits for its own batch.
+            if not (lane.batching and self._places.free()):
+                break
+        return None, ask_again_at
+
+    def has_due_lane(self, now: float) -> bool:
+        """Tell whether any lane has messages to fetch, if only once RATE_LIMIT allows."""
+        return any(lane.fetch_at <= max(now, lane.supply.limited_until) for lane in self._line)
 
     def ask_for_messages(self, lane: Lane, request: exchange.Request, now: float) -> None:
         request.want = self._places.room(lane, now)
         request.retries = self._retries.allowance(PREFETCH, now)
         request.resumed = self._resumed.allowance(PREFETCH, now)
-        request.spare = not self._has_fresh(now, besides=lane)
+        request.spare = not self._others_have_fresh(lane, now)
         if lane.breaker.troubles:
             request.probes = lane.breaker.take_due_probes(now)
-        runs_one = self._places.concurrency == 1 or lane.batching is not None
-        request.follow = runs_one or (lane.pace < SERIAL_PACE and lane.runs <= 1)
+        has_one_run = self._places.concurrency == 1 or lane.batching is not None
+        one_run_is_best = lane.estimates.pace < SERIAL_PACE and lane.placement.runs <= 1
+        request.follow = has_one_run or one_run_is_best
 
-    def leased(self, lane: Lane, recorded: list[Delivery]) -> None:
+    def note_leased(self, lane: Lane, recorded: list[Delivery]) -> None:
         for each in recorded:
-            if source := each.record.source:
-                (self._retries if source == "retry" else self._resumed).leased.append((lane, each))
+            if each.record.source == "retry":
+                self._retries.add(lane, each)
+            elif each.record.source:
+                self._resumed.add(lane, each)
 
-    def replied(self, lane: Lane, has_fetched: bool) -> None:
+    def note_reply(self, lane: Lane, has_fetched: bool) -> None:
         expects_work = lane.fetch_at < math.inf
         # A lane keeps its turn until its batch is complete.
-        if (has_fetched and lane not in self._places.gathering) or not expects_work:
-            self.lanes.pop(lane, None)
+        has_had_its_turn = has_fetched and lane not in self._places.gathering
+        if has_had_its_turn or not expects_work:
+            self._line.pop(lane, None)
         if expects_work:
-            self.lanes.setdefault(lane)
+            self.line_up(lane)
 
     def _fetch_at(self, lane: Lane, now: float) -> float:
         """Retries that have had their share wait for other lanes' fresh messages too."""
         due = lane.fetch_at
-        if (
-            lane.available
-            or max(due, lane.retry_at) > now
-            or self._retries.allowance(PREFETCH, now)
-        ):
+        has_only_retries = not lane.supply.available and max(due, lane.supply.retry_at) <= now
+        if not has_only_retries or self._retries.allowance(PREFETCH, now):
             return due
-        return now + PREFETCH if self._has_fresh(now, besides=lane) else due
+        return now + PREFETCH if self._others_have_fresh(lane, now) else due
 
-    def _has_fresh(self, now: float, besides: Lane) -> bool:
-        for lane in self._places.queued:
-            if lane.queue and lane is not besides:
+    def _others_have_fresh(self, lane: Lane, now: float) -> bool:
+        for other in self._places.queued:
+            if other is not lane and other.work.queue:
                 return True
-        return any(
-            lane is not besides and lane.available and lane.fetch_at <= now for lane in self.lanes
-        )
+        for other in self._line:
+            if other is not lane and other.supply.available and other.fetch_at <= now:
+                return True
+        return False

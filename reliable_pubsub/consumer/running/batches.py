@@ -13,73 +13,100 @@ from .dispatch import Dispatcher
 Part = list[Delivery]
 
 
-class Batch:
+class BatchParts:
     """Iterating gives the next part to attempt. Each key's messages stay in order throughout."""
 
     def __init__(self, dispatcher: Dispatcher, deliveries: Part) -> None:
-        self._judge, self._route = dispatcher.judge, dispatcher.route
-        self._is_ordered = self._route.channel.ordering_key is not None
-        self._middleware = middleware.projects()
+        self._judge = dispatcher.judge
+        self._route = route = dispatcher.route
+        self._is_ordered = route.channel.ordering_key is not None
+        self._has_class_senders = any(isinstance(each.sender, type) for each in route.receivers())
+        self._middleware = middleware.configured()
         self._parts = deque(self._divide(deliveries))
 
     def __iter__(self) -> Iterator[Part]:
         while self._parts:
             part = self._parts.popleft()
-            if len(part) > 1 and any(self._judge.is_down(r.name) for r in self._route.receivers()):
+            if len(part) > 1 and self._is_receiver_down():
                 self._parts.appendleft(part[1:])  # A probe is one message.
                 part = part[:1]
             yield part
 
-    def failed(self, attempt: Attempt) -> Part | None:
-        """Return None to try it in halves. Else its first has failed: return what must not run."""
-        first, *others = part = attempt.deliveries
-        if attempt.stops_all:
+    def try_in_halves(self, failed: Attempt) -> bool:
+        """Return False if halving would not help. Then the failure is its first message's."""
+        part = failed.deliveries
+        if len(part) == 1 or failed.stops_all:
+            return False
+        middle = len(part) // 2
+        self._parts.appendleft(part[middle:])
+        self._parts.appendleft(part[:middle])
+        return True
+
+    def take_blocked_by(self, failed: Attempt) -> Part:
+        """Take out what must not run, now that the attempt's first message has failed."""
+        first, *others = failed.deliveries
+        if failed.stops_all:
             return others + self.abandon()
-        if others:
-            self._parts.extendleft([part[len(part) // 2 :], part[: len(part) // 2]])
-            return None
-        if not self._is_ordered:
-            return []
-        key, parts = first.details.key or "", self._parts
-        kept = ([each for each in part if (each.details.key or "") != key] for part in parts)
-        self._parts = deque(filter(None, kept))
-        return [each for each in chain(*parts) if (each.details.key or "") == key]
+        if self._is_ordered:
+            return self._take_key(_key(first))
+        return []
 
     def abandon(self) -> Part:
-        """Return all that has not run."""
-        parts, self._parts = self._parts, deque()
-        return list(chain(*parts))
+        """Take out all that has not run."""
+        unrun = list(chain(*self._parts))
+        self._parts.clear()
+        return unrun
+
+    def _is_receiver_down(self) -> bool:
+        return any(self._judge.is_down(each.name) for each in self._route.receivers())
+
+    def _take_key(self, key: str) -> Part:
+        taken = [each for each in chain(*self._parts) if _key(each) == key]
+        remainders = [[each for each in part if _key(each) != key] for part in self._parts]
+        self._parts = deque(part for part in remainders if part)
+        return taken
 
     def _divide(self, deliveries: Part) -> list[Part]:
-        by_class = any(isinstance(each.sender, type) for each in self._route.receivers())
+        """Put each message in the last part of its kind, unless order demands a later one."""
         # The log can't take an id twice at once, and a receiver would not expect it.
         has_repeats = len({each.id for each in deliveries}) < len(deliveries)
-        if not (by_class or self._middleware or has_repeats):
+        if not (self._has_class_senders or self._middleware or has_repeats):
             return [deliveries]
         parts: list[Part] = []
-        latest: dict[Hashable, int] = {}  # For each kind of message, the last part that takes it.
-        not_before: dict[tuple[str, str], int] = {}
-        for each in deliveries:
-            key, id_ = ("key", each.details.key or ""), ("id", each.id)
-            least = max(not_before.get(key, 0) * self._is_ordered, not_before.get(id_, 0))
-            kind = self._kind(each, by_class)
+        last_of_kind: dict[Hashable, int] = {}  # These three hold indexes into `parts`.
+        last_with_key: dict[str, int] = {}
+        last_with_id: dict[str, int] = {}
+        for delivery in deliveries:
+            earliest = last_with_id.get(delivery.id, -1) + 1
+            if self._is_ordered:
+                earliest = max(earliest, last_with_key.get(_key(delivery), 0))
+            kind = self._kind(delivery)
             # One that will be skipped can go along with any part.
-            index = latest.get(kind, -1) if kind is not None else min(least, len(parts) - 1)
-            if index < least:
+            index = min(earliest, len(parts) - 1) if kind is None else last_of_kind.get(kind, -1)
+            if index < earliest:
                 index = len(parts)
                 parts.append([])
-                latest.update({} if kind is None else {kind: index})
-            parts[index].append(each)
-            not_before[key], not_before[id_] = index, index + 1
+                if kind is not None:
+                    last_of_kind[kind] = index
+            parts[index].append(delivery)
+            last_with_key[_key(delivery)] = index
+            last_with_id[delivery.id] = index
         return parts
 
-    def _kind(self, delivery: Delivery, by_class: bool) -> Hashable:
-        route, cls = self._route, None
+    def _kind(self, delivery: Delivery) -> Hashable:
+        """Return what the messages of a part have in common, or None if this one is skipped."""
+        route, event = self._route, None
         try:
             if route.channel.events:
-                cls = events.of(route.channel).class_of(delivery.body)
-                if not route.receivers_of(cls):
+                event = events.of(route.channel).class_of(delivery.body)
+                if not route.receivers_of(event):
                     return None
-            return by_class and cls, middleware.batch_key(route, self._middleware, delivery)
+            sender = event if self._has_class_senders else None
+            return sender, middleware.batch_key(route, self._middleware, delivery)
         except Exception:
-            return delivery  # Alone, it meets the error itself, or has no need of a key.
+            # A kind of its own. Run alone, it fails with this error, or needs no batch key.
+            return delivery
+
+
+def _key(delivery: Delivery) -> str:
+    return delivery.details.key or ""

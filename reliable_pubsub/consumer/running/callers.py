@@ -24,7 +24,7 @@ Steps = Coroutine[Any, Any, None]
 
 
 def finish(steps: Steps) -> None:
-    """Run a coroutine that never suspends, as none does whose receivers a ThreadCaller calls."""
+    """Run a coroutine to its end. With a ThreadCaller, ours never suspend."""
     next(steps.__await__(), None)
 
 
@@ -60,7 +60,7 @@ class ThreadCaller:
         self._current = context = self._context.copy()
         if self._has_sentry:
             context.run(sentry.fork_scopes)
-        context.run(next, steps.__await__(), None)
+        context.run(next, steps.__await__(), None)  # As finish() does, with one call fewer.
         if self._boundary.needs_restoring:
             self._boundary.restore()
 
@@ -68,14 +68,14 @@ class ThreadCaller:
         """Copy the running attempt's. Any thread may ask."""
         return AttemptContext(self._current, self._own_boundary.present_tenants())
 
-    def call(self, receiver: Receiver, messages: Sequence[Message], logged: str | None) -> None:
+    def call(self, receiver: Receiver, messages: Sequence[Message], log_alias: str | None) -> None:
         try:
             result = _invoke(receiver.function, receiver, messages)
-            # By the result, since a decorator can hide that a function is async.
+            # Look at the result, since a decorator can hide that a function is async.
             if result is not None and isawaitable(result):
                 self._wait(result)
         finally:
-            self._boundary.refuse_leftovers(logged)
+            self._boundary.refuse_leftovers(log_alias)
 
     def database_health(self) -> Health:
         return health.heal()
@@ -96,15 +96,19 @@ class LoopCaller:
 
     def __init__(self, origin: Context) -> None:
         self._context = self._current = _with_caches(origin)
-        self._guest = sync_calls.Guest()
+        self._owner = sync_calls.CallOwner()
         self._has_sentry = bool(sentry.sdk())
 
     @types.coroutine
     def in_clean_context(self, steps: Steps, now: float) -> Generator[Any, Any, None]:
-        """A task would give a context too, at several times the cost of a fast message."""
-        context, self._guest = self._context.copy(), sync_calls.Guest()
-        self._current = context
-        context.run(sync_calls.guest.set, self._guest)
+        """
+        Drive the coroutine, with all its steps in one fresh copy of the context.
+
+        A task would do the same, but costs several times as much as a fast message.
+        """
+        self._current = context = self._context.copy()
+        self._owner = sync_calls.CallOwner()
+        context.run(sync_calls.current_owner.set, self._owner)
         if self._has_sentry:
             context.run(sentry.fork_scopes)
         step: Callable[[Any], Any] = steps.send
@@ -113,18 +117,20 @@ class LoopCaller:
             while True:
                 awaited = context.run(step, value)
                 try:
-                    step, value = steps.send, (yield awaited)
-                except BaseException as error:
-                    step, value = steps.throw, error
-        self._guest.leave()
+                    value = yield awaited
+                    step = steps.send
+                except BaseException as error:  # Such as a cancellation.
+                    value = error
+                    step = steps.throw
+        self._owner.end()
 
     def context(self) -> AttemptContext:
         """Copy the running attempt's. Any thread may ask."""
-        own = self._guest.own  # A call that sets a schema keeps its thread.
-        return AttemptContext(self._current, own.boundary.present_tenants() if own else ())
+        thread = self._owner.thread  # Without one, no call has set a tenant.
+        return AttemptContext(self._current, thread.boundary.present_tenants() if thread else ())
 
     async def call(
-        self, receiver: Receiver, messages: Sequence[Message], logged: str | None
+        self, receiver: Receiver, messages: Sequence[Message], log_alias: str | None
     ) -> None:
         function = receiver.function
         if not receiver.is_async:
@@ -134,11 +140,12 @@ class LoopCaller:
             if not receiver.is_async and isawaitable(result):
                 await result
         finally:
-            if own := self._guest.own:
-                await sync_to_async(own.boundary.refuse_leftovers)()
+            if thread := self._owner.thread:
+                await sync_to_async(thread.boundary.refuse_leftovers)()
 
     def database_health(self) -> Health:
-        found, self._guest.health = self._guest.health, Health.FINE
+        found = self._owner.health
+        self._owner.health = Health.FINE
         return found
 
 

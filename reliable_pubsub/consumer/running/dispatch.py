@@ -17,10 +17,10 @@ from ...runtime import forks
 from ...signals import Receiver
 from ...telemetry.log import about, describe, logger
 from ..failures import policy
-from ..failures.attempt import Attempt, DatabaseDown, NoReceiver
+from ..failures.attempt import Attempt, AttemptError
 from ..failures.breaker import Breaker
+from ..failures.errors import Crashed, DatabaseDown, NoReceiver, Unreadable, is_conflict
 from ..failures.judge import Judge
-from ..failures.policy import Error
 from ..routes import Route
 from . import middleware
 from .callers import Caller, ThreadCaller, finish
@@ -34,9 +34,11 @@ class Dispatcher:
     """Serves one route, on any thread."""
 
     def __init__(self, route: Route, breaker: Breaker | None = None) -> None:
-        self.route, self.judge = route, Judge(route, breaker)
+        self.route = route
         self._channel = channel = route.channel
-        self._middleware, self._is_projects = middleware.of(route), bool(middleware.projects())
+        self._middleware = middleware.of(route)  # Tracing counts as one.
+        self._has_project_middleware = bool(middleware.configured())
+        self.judge = Judge(route, breaker, has_middleware=self._has_project_middleware)
         self._decode = codec.decoder(channel)
         self._events = events.of(channel) if channel.events else None
         self._call_all = self._call_logged if channel.db_log else self._call
@@ -48,12 +50,15 @@ class Dispatcher:
         try:
             receivers = self._open(attempt)
         except Exception as error:
-            return self._refuse(attempt, error)
+            self._refuse(attempt, error)
+            return
         judge = self.judge
         if judge.breaker.troubles:
             receivers = judge.without_those_down(attempt, receivers)
-        if not attempt.messages or (attempt.left_out and not self._may_run(attempt, receivers)):
-            return None
+        if not attempt.messages:  # All are skipped.
+            return
+        if attempt.left_out and not self._may_run_the_rest(attempt, receivers):
+            return
         await self._receive(attempt, receivers, caller)
         if attempt.errors:
             await self._second_chance(attempt, receivers, caller)
@@ -64,30 +69,34 @@ class Dispatcher:
         if self._logs_each and not (attempt.errors or attempt.left_out):
             self._log("Handled %r on %s.", attempt.messages)
 
-    def _may_run(self, attempt: Attempt, receivers: list[Receiver]) -> bool:
-        """Some receivers are left out. In the log's transaction, all run or none does."""
-        return bool(receivers) and not self._channel.db_log and len(attempt.deliveries) == 1
+    def _may_run_the_rest(self, attempt: Attempt, receivers: list[Receiver]) -> bool:
+        return bool(receivers) and not self._is_all_or_nothing(attempt)
+
+    def _is_all_or_nothing(self, attempt: Attempt) -> bool:
+        """Under DB_LOG and in a batch, no receiver's success is kept unless all succeed."""
+        return self._channel.db_log or len(attempt.deliveries) > 1
 
     def _open(self, attempt: Attempt) -> list[Receiver]:
         """Decode the messages, and return the receivers that have yet to succeed."""
-        if not (receivers := self.route.receivers()):
+        receivers = self.route.receivers()
+        if not receivers:
             raise NoReceiver(f"channel {self._channel.name!r} has no receiver")
         attempt.messages = messages = []
         for delivery in attempt.deliveries:
-            details, record, own = delivery.details, delivery.record, None
+            details, record = delivery.details, delivery.record
             if record is not NO_RECORD or details.problem or details.missing:
                 policy.check_fit_to_run(self._channel, delivery)
             if self._events:
-                cls = self._events.class_of(delivery.body)
-                if cls and (own := self.route.receivers_of(cls)):
-                    data = self._events.decode(cls, delivery.body, details.from_hash)
-                    receivers = own
+                event = self._events.class_of(delivery.body)
+                event_receivers = self.route.receivers_of(event)
+                delivery.skipped = not event_receivers
+                if event and event_receivers:
+                    receivers = event_receivers
+                    data = self._events.decode(event, delivery.body, details.from_hash)
                     messages.append(delivery.message(data))
-                delivery.skipped = not own
-            elif details.from_hash:
-                messages.append(delivery.message(codec.decoder(self._channel, True)(delivery.body)))
             else:
-                messages.append(delivery.message(self._decode(delivery.body)))
+                decode = codec.decoder(self._channel, True) if details.from_hash else self._decode
+                messages.append(delivery.message(decode(delivery.body)))
             if record.report:
                 receivers = self._still_to_run(attempt, delivery, receivers)
         return receivers
@@ -95,24 +104,35 @@ class Dispatcher:
     def _still_to_run(
         self, attempt: Attempt, delivery: Delivery, receivers: list[Receiver]
     ) -> list[Receiver]:
-        report, names = delivery.report, {each.name for each in self.route.receivers()}
-        attempt.left_out += tuple(each for each in report.unfinished if each not in names)
-        if self._channel.db_log or len(attempt.deliveries) > 1:
+        """For a message that was tried before. Note which of its receivers this consumer lacks."""
+        report = delivery.report
+        own = {each.name for each in self.route.receivers()}
+        attempt.left_out += tuple(name for name in report.unfinished if name not in own)
+        if self._is_all_or_nothing(attempt):
             return receivers
         return [each for each in receivers if each.name not in report.succeeded]
 
     def _refuse(self, attempt: Attempt, error: Exception) -> None:
-        if not isinstance(error, NoReceiver | policy.Unreadable | policy.Crashed):
-            cause, error = error, policy.Unreadable(f"the body can't be read: {describe(error)}")
-            error.__cause__ = cause
+        """Fail an attempt that has reached no receiver. Observers get the raw bodies as data."""
+        if not isinstance(error, NoReceiver | Unreadable | Crashed):
+            unreadable = Unreadable(f"the body can't be read: {describe(error)}")
+            unreadable.__cause__ = error
+            error = unreadable
         attempt.messages = [each.message(each.body) for each in attempt.deliveries]
-        attempt.errors = (Error(None, error),)
+        attempt.errors = (AttemptError(None, error),)
 
     async def _receive_within_middleware(
         self, attempt: Attempt, receivers: list[Receiver], caller: Caller, depth: int = 0
     ) -> None:
-        """Each level notes what comes from within, before a middleware can swallow it."""
-        thread = caller if self._is_projects and isinstance(caller, ThreadCaller) else None
+        """
+        Enter the middleware at `depth`, and within it the next one, or else the receivers.
+
+        An error is noted in the attempt before it is raised into a middleware, which therefore
+        sees it but can't turn it into a success.
+        """
+        # Only the project's middleware can open a transaction, and it always runs on a thread.
+        may_open_transaction = self._has_project_middleware
+        thread = caller if may_open_transaction and isinstance(caller, ThreadCaller) else None
         try:
             try:
                 with self._middleware[depth](attempt.messages):
@@ -124,7 +144,7 @@ class Dispatcher:
                     if attempt.errors:
                         raise attempt.errors[0].exception
             finally:
-                if thread and not depth:
+                if thread and depth == 0:
                     thread.leave_middleware()
         except BaseException as error:
             if not attempt.errors:
@@ -135,16 +155,17 @@ class Dispatcher:
     async def _second_chance(
         self, attempt: Attempt, receivers: list[Receiver], caller: Caller
     ) -> None:
-        """Run again for free if a database connection broke. Middleware may prepare the new one."""
-        if (health := caller.database_health()) is Health.RECONNECTED:
+        """If a database connection broke, run again at no cost, middleware included."""
+        health = caller.database_health()
+        if health is Health.RECONNECTED:
             attempt.errors = ()
             failed = [each for each in receivers if each.name not in attempt.succeeded]
             await self._receive(attempt, failed, caller)
             health = caller.database_health()
         if health is Health.DOWN:
             attempt.errors = tuple(
-                Error(who, DatabaseDown(f"the database is down: {what}"))
-                for who, what in attempt.errors
+                AttemptError(receiver, DatabaseDown(f"the database is down: {exception}"))
+                for receiver, exception in attempt.errors
             )
 
     async def _call(
@@ -155,21 +176,25 @@ class Dispatcher:
         unlogged: Sequence[Message] = (),
     ) -> None:
         """With `unlogged` messages, this runs in DB_LOG's transaction: all succeed or none does."""
-        messages, alias = unlogged or attempt.messages, processed.table.alias if unlogged else None
+        messages = unlogged or attempt.messages
+        log_alias = processed.table.alias if unlogged else None
         for receiver in receivers:
-            attempt.receiver, pid, error = receiver.name, forks.pid, None
+            attempt.receiver = receiver.name
+            pid = forks.pid
+            error = None
             try:
-                if (pending := caller.call(receiver, messages, alias)) is not None:
+                pending = caller.call(receiver, messages, log_alias)
+                if pending is not None:
                     await pending
             except BaseException as raised:  # Even sys.exit() only fails the message.
                 error = raised
-            if forks.pid != pid:
+            if forks.pid != pid:  # The receiver has forked, and this is the child.
                 forks.end_child(error)
             if error is not None:
                 attempt.add_error(receiver, error, caller.context())
                 if unlogged:
                     raise _Undo
-                if attempt.is_atomic and policy.is_conflict(error):
+                if attempt.is_atomic and is_conflict(error):
                     return  # The others would fail too, in what is left of the transaction.
                 continue
             if not unlogged:
@@ -184,8 +209,10 @@ class Dispatcher:
             with processed.receiving():
                 finish(self._call(attempt, receivers, caller, messages))
 
-        # The log must not take for a duplicate what a publisher with a shorter TTL did not.
-        window = min(milliseconds(self._channel.dedup_ttl), attempt.dedup_ttl or 2**62)
+        window = milliseconds(self._channel.dedup_ttl)
+        if attempt.dedup_ttl:
+            # If the publisher's TTL is shorter, an id that it reused after that is no duplicate.
+            window = min(window, attempt.dedup_ttl)
         deliveries = [each for each in attempt.deliveries if not each.skipped]
         pairs = list(zip(deliveries, attempt.messages, strict=True))
         try:

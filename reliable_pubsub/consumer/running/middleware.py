@@ -21,20 +21,22 @@ Around = Callable[[Sequence[Message]], AbstractContextManager[object]]
 TRACE_HEADERS = frozenset({"traceparent", "tracestate"})
 
 
-def projects() -> list[Any]:
+def configured() -> list[Any]:
+    """Return those of the project's MIDDLEWARE that take part in receiving."""
     return [each for each in get_config().middleware_instances if hasattr(each, "receiving")]
 
 
 def of(route: Route) -> list[Around]:
     """Return them outermost first."""
     traced: list[Around] = [partial(tracing.receiving, route.group)] if tracing.enabled() else []
-    return [*traced, *(partial(_around, each) for each in projects())]
+    return [*traced, *(partial(_around, each) for each in configured())]
 
 
 def _around(middleware: Any, messages: Sequence[Message]) -> Any:
     message = messages[0]
     if len(messages) > 1 and not hasattr(middleware, "batch_key"):
-        # Only the headers are the same for all. If it needs data it fails, and gets each alone.
+        # These messages share only their headers. A middleware that reads the data now fails,
+        # so the batch is halved until it gets each message alone.
         message = msgspec.structs.replace(message, data=None)
     return middleware.receiving(message)
 
@@ -42,23 +44,26 @@ def _around(middleware: Any, messages: Sequence[Message]) -> Any:
 def batch_key(route: Route, middleware: Sequence[Any], delivery: Delivery) -> Hashable:
     """Return what a message must have in common with others to share their context."""
     return tuple(
-        _own_key(each, route, delivery)
-        if hasattr(each, "batch_key")
-        else frozenset(pair for pair in delivery.headers.items() if pair[0] not in TRACE_HEADERS)
+        _own_key(each, route, delivery) if hasattr(each, "batch_key") else _headers_key(delivery)
         for each in middleware
     )
 
 
+def _headers_key(delivery: Delivery) -> Hashable:
+    headers = delivery.headers.items()
+    return frozenset((name, value) for name, value in headers if name not in TRACE_HEADERS)
+
+
 def _own_key(middleware: Any, route: Route, delivery: Delivery) -> Hashable:
-    message = delivery.message(
-        codec.decoder(route.channel, delivery.details.from_hash)(delivery.body)
-    )
+    decode = codec.decoder(route.channel, delivery.details.from_hash)
+    message = delivery.message(decode(delivery.body))
     try:
-        hash(key := middleware.batch_key(message))
+        key: Hashable = middleware.batch_key(message)
+        hash(key)
     except Exception as error:
         _warn_once(type(middleware).__name__, type(error).__name__, route.channel.name)
         raise
-    return key  # type: ignore[no-any-return]
+    return key
 
 
 @cache

@@ -13,56 +13,64 @@ from ...db.boundary import Boundary
 from ...db.health import Health
 from ...runtime import forks
 
-_Job = tuple["Guest", Future[Any], Callable[[], Any]]
+
+class SyncCall(NamedTuple):
+    owner: "CallOwner"
+    future: Future[Any]
+    function: Callable[[], Any]
 
 
-class OwnThread(NamedTuple):
-    jobs: SimpleQueue[_Job | None]
+class ReservedThread(NamedTuple):
+    calls: SimpleQueue[SyncCall | None]  # None ends the reservation.
     boundary: Boundary
 
 
-class Guest:
-    """One attempt at a message, on whose behalf these threads make calls."""
+class CallOwner:
+    """The attempt on whose behalf a call is made."""
 
-    def __init__(self, gone: bool = False) -> None:
+    def __init__(self, has_ended: bool = False) -> None:
         self.health = Health.FINE  # The worst that its calls have met.
-        self.own: OwnThread | None = None  # Set while it has a thread to itself.
-        self.gone = gone  # The attempt has ended, though a task of its may still make calls.
+        self.thread: ReservedThread | None = None  # Set once it has a thread to itself.
+        self.has_ended = has_ended  # Even then, a task that it started may make calls.
 
-    def leave(self) -> None:
-        self.gone = True
-        if self.own:
-            self.own.jobs.put(None)
+    def end(self) -> None:
+        self.has_ended = True
+        if self.thread:
+            self.thread.calls.put(None)
 
 
-guest: ContextVar[Guest | None] = ContextVar("guest", default=None)
+current_owner: ContextVar[CallOwner | None] = ContextVar("call_owner", default=None)
 
 
 class OrmThreads(Executor):
     """
     Coroutines share one thread, so that hundreds of them need one database connection.
 
-    A call that leaves a transaction open, or a tenant set, keeps that thread for its own message,
-    and another thread serves the rest.
+    A call that leaves a transaction open, or a tenant set, reserves that thread for its own
+    attempt, and another thread serves the rest.
     """
 
     def __init__(self) -> None:
-        self._shared: SimpleQueue[_Job] = SimpleQueue()
-        self._serving = threading.Lock()
+        self._shared: SimpleQueue[SyncCall] = SimpleQueue()
+        self._serving = threading.Lock()  # Held by the one thread that serves `_shared`.
         self._idle_threads = threading.Semaphore(0)
-        self._start = cache(self._add_thread)
+        self._start_once = cache(self._ensure_free_thread)
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        self._start()
-        future: Future[Any] = Future()
-        self._route((guest.get() or Guest(gone=True), future, partial(function, *args, **kwargs)))
-        return future
+        self._start_once()
+        owner = current_owner.get() or CallOwner(has_ended=True)
+        call = SyncCall(owner, Future(), partial(function, *args, **kwargs))
+        self._enqueue(call)
+        return call.future
 
-    def _route(self, job: _Job) -> None:
-        own = job[0].own
-        (own.jobs if own and not job[0].gone else self._shared).put(job)
+    def _enqueue(self, call: SyncCall) -> None:
+        thread = call.owner.thread
+        if thread and not call.owner.has_ended:
+            thread.calls.put(call)
+        else:
+            self._shared.put(call)
 
-    def _add_thread(self) -> None:
+    def _ensure_free_thread(self) -> None:
         if not self._idle_threads.acquire(blocking=False):
             threading.Thread(target=self._run, name="pubsub-orm", daemon=True).start()
 
@@ -70,57 +78,67 @@ class OrmThreads(Executor):
         boundary = Boundary()
         while True:
             with self._serving:
-                jobs = self._serve_all(boundary)
-            self._add_thread()
-            for job in iter(jobs.get, None):
-                _carry_out(job)()
+                reserved = self._serve_all(boundary)
+            self._ensure_free_thread()
+            for call in iter(reserved.calls.get, None):
+                hand_over = _carry_out(call)
+                hand_over()
             forks.attempt(boundary.refuse_leftovers)  # Left by a task that outlived its message.
             boundary.restore()
             self._idle_threads.release()
 
-    def _serve_all(self, boundary: Boundary) -> SimpleQueue[_Job | None]:
-        """Serve until a guest needs the thread for itself, and return the queue of its calls."""
+    def _serve_all(self, boundary: Boundary) -> ReservedThread:
+        """Serve everyone, until a call reserves this thread."""
         while True:
-            owner = (job := self._shared.get())[0]
-            if owner.own and not owner.gone:
-                self._route(job)
+            call = self._shared.get()
+            owner = call.owner
+            if owner.thread and not owner.has_ended:  # It got its thread while this call waited.
+                self._enqueue(call)
                 continue
-            answer = _carry_out(job)
+            hand_over = _carry_out(call)
             if boundary.is_untouched():
                 boundary.restore()
-                answer()
+                hand_over()
                 continue
-            owner.own = OwnThread(jobs := SimpleQueue[_Job | None](), boundary)
-            if owner.gone:
-                jobs.put(None)
-            answer()
-            return jobs
+            owner.thread = reserved = ReservedThread(SimpleQueue(), boundary)
+            if owner.has_ended:
+                reserved.calls.put(None)
+            hand_over()
+            return reserved
 
 
 class OtherThreads(ThreadPoolExecutor):
     """For calls that may run on any thread, and so must leave nothing on it."""
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        job: _Job = (guest.get() or Guest(), Future(), partial(function, *args, **kwargs))
-        super().submit(self._run, job)
-        return job[1]
+        owner = current_owner.get() or CallOwner()
+        call = SyncCall(owner, Future(), partial(function, *args, **kwargs))
+        super().submit(self._run, call)
+        return call.future
 
-    def _run(self, job: _Job) -> None:
+    def _run(self, call: SyncCall) -> None:
         boundary = Boundary()
-        answer = _carry_out(job, boundary.refuse_leftovers)
+        hand_over = _carry_out(call, boundary.refuse_leftovers)
         boundary.restore()
-        answer()
+        hand_over()
 
 
-def _carry_out(job: _Job, check: Callable[[], None] = lambda: None) -> Callable[[], object]:
-    """Make the call, and return the function that hands its outcome over."""
-    owner, future, call = job
-    if not future.set_running_or_notify_cancel():
+def _carry_out(call: SyncCall, check: Callable[[], None] = lambda: None) -> Callable[[], object]:
+    """
+    Make the call, and return a function that hands its result to the waiting coroutine.
+
+    That is a separate step, since the coroutine must not go on before the thread is in order.
+    """
+    if not call.future.set_running_or_notify_cancel():
         return lambda: None
     results: list[Any] = []
     health.refresh()
-    error = forks.attempt(lambda: results.append(call()))
-    if (leftover := forks.attempt(check)) is not None:
-        leftover.__cause__, error = error, leftover
-    owner.health = max(owner.health, health.heal())
-    return lambda: future.set_result(*results) if error is None else future.set_exception(error)
+    error = forks.attempt(lambda: results.append(call.function()))
+    check_error = forks.attempt(check)
+    if check_error is not None:
+        check_error.__cause__ = error
+        error = check_error
+    call.owner.health = max(call.owner.health, health.heal())
+    if error is not None:
+        return partial(call.future.set_exception, error)
+    return partial(call.future.set_result, results[0])

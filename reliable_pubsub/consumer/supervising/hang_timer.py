@@ -18,7 +18,9 @@ if hasattr(os, "register_at_fork"):  # Not on Windows, where preflight must get 
 def limit(channels: Sequence[Channel]) -> float | None:
     """Return how long receivers may keep the lock before the process counts as hung, if ever."""
     timeouts = [each.handler_timeout or 0 for each in channels]
-    return max(timeouts) + max(get_config().lease, LEAST_MARGIN) if all(timeouts) else None
+    if not all(timeouts):
+        return None
+    return max(timeouts) + max(get_config().lease, LEAST_MARGIN)
 
 
 class HangTimer:
@@ -30,7 +32,8 @@ class HangTimer:
     """
 
     def __init__(self, limit: float | None, is_working: Callable[[], bool]) -> None:
-        self._limit, self._is_working = limit, is_working
+        self._limit = limit
+        self._is_working = is_working
         self._lock = threading.Lock()
         self._renew_at = 0.0  # Zero while the timer is off.
 
@@ -41,6 +44,7 @@ class HangTimer:
                 self._renew()
 
     def put_off(self) -> None:
+        """Call this often: a thread that can do so shows that the lock is not being kept."""
         with self._lock:
             if 0 < self._renew_at < monotonic():
                 self._renew()

@@ -16,15 +16,25 @@ from ...message import Message
 def find(deliveries: Sequence[Delivery], loop: asyncio.AbstractEventLoop | None) -> str:
     """Return the stacks of the threads and tasks that are working on them."""
     wanted = {(each.channel, each.id) for each in deliveries}
-    stacks = [
-        [frame for frame, _ in traceback.walk_stack(top)][::-1]
-        for thread, top in sys._current_frames().items()
-        if thread != threading.get_ident()
-    ]
-    stacks += [list(_awaiting(task)) for task in (asyncio.all_tasks(loop) if loop else ())]
-    relevant = (dropwhile(lambda frame: not _concerns(frame, wanted), each) for each in stacks)
-    summaries = (traceback.StackSummary.extract((f, f.f_lineno) for f in each) for each in relevant)
-    return "\n".join("".join(summary.format()) for summary in summaries if summary)
+    found = []
+    for stack in _all_stacks(loop):
+        frames = list(dropwhile(lambda frame: not _concerns(frame, wanted), stack))
+        if frames:
+            summary = traceback.StackSummary.extract((frame, frame.f_lineno) for frame in frames)
+            found.append("".join(summary.format()))
+    return "\n".join(found)
+
+
+def _all_stacks(loop: asyncio.AbstractEventLoop | None) -> list[list[FrameType]]:
+    """Return the frames of every other thread and of every task, outermost first."""
+    stacks = []
+    for thread, innermost in sys._current_frames().items():
+        if thread != threading.get_ident():
+            frames = [frame for frame, _ in traceback.walk_stack(innermost)]
+            stacks.append(frames[::-1])
+    if loop:
+        stacks += [list(_awaiting(task)) for task in asyncio.all_tasks(loop)]
+    return stacks
 
 
 def _awaiting(task: asyncio.Task[Any]) -> Iterator[FrameType]:

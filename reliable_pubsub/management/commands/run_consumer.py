@@ -24,7 +24,7 @@ from ...telemetry.meter import Meter
 from ...transport import location
 from .. import startup
 from ..base import PubSubCommand, seconds, size, whole_number
-from ..child import Child
+from ..child import run_as_child
 from ..liveness import LivenessFile
 from ..reloading import run_with_reloader
 
@@ -80,7 +80,7 @@ class Command(PubSubCommand):
             sys.stdout.reconfigure(line_buffering=True, write_through=False)
         if self._orders:
             meter = _new_meter() if self._orders.has_metrics else None
-            sys.exit(Child(self._orders, meter).run())
+            sys.exit(run_as_child(self._orders, meter))
         elif is_parent:
             self._prepare_parent(options).run()
         elif options["reload"]:

@@ -32,9 +32,9 @@ class Rig:
         return self.state.next_call(self.shards[key], self.now)
 
     def answer(self, call, available=True):
-        def reply(request):
-            name = request.lane.channel.name
-            batch = [Delivery(name, next(POSITIONS), 0, "", b"") for _ in range(request.body.want)]
+        def reply(part):
+            name = part.lane.channel.name
+            batch = [Delivery(name, next(POSITIONS), 0, "", b"") for _ in range(part.request.want)]
             return Reply(deliveries=batch, available=available)
 
         return self.state.replied(call, list(map(reply, call)), self.now)
@@ -44,10 +44,10 @@ class Rig:
             self.state.woken(self.lanes[name], self.now)
 
     def finish(self, run, took):
-        for each in [run.first, *run.lane.queue]:
+        for each in [run.first, *run.lane.work.queue]:
             each.took = took
-            run.lane.done.append(each)
-        run.lane.queue.clear()
+            run.lane.work.done.append(each)
+        run.lane.work.queue.clear()
         self.state.ended(run)
 
 
@@ -58,9 +58,9 @@ def test_at_full_speed_the_next_batch_is_asked_for_before_this_one_runs():
         rig.finish(*rig.answer(rig.ask()), took=1e-6)
 
     [run] = rig.answer(rig.ask())
-    [request] = rig.ask()
+    [part] = rig.ask()
 
-    assert (len(run.lane.queue), request.body.want) == (MAX_BATCH - 1, MAX_BATCH)
+    assert (len(run.lane.work.queue), part.request.want) == (MAX_BATCH - 1, MAX_BATCH)
 
 
 def test_slow_messages_are_fetched_one_at_a_time():
@@ -70,7 +70,7 @@ def test_slow_messages_are_fetched_one_at_a_time():
 
     [run] = rig.answer(rig.ask())
 
-    assert not run.lane.queue and rig.ask() > rig.now
+    assert not run.lane.work.queue and rig.ask() > rig.now
 
 
 def test_a_wake_up_during_a_call_outlasts_its_reply():
@@ -81,7 +81,7 @@ def test_a_wake_up_during_a_call_outlasts_its_reply():
 
     rig.answer(renewal, available=False)
 
-    assert rig.ask()[0].body.want == 1
+    assert rig.ask()[0].request.want == 1
 
 
 @pytest.mark.parametrize(("late", "starts"), [(1, True), (8.1, False)])
@@ -92,14 +92,14 @@ def test_a_reply_that_is_read_after_the_lease_starts_nothing(late, starts):
     rig.now += late
 
     assert bool(rig.answer(call)) is starts
-    assert rig.lanes["a"].start_by <= rig.now + START_WINDOW
+    assert rig.lanes["a"].work.start_by <= rig.now + START_WINDOW
 
 
 def test_a_call_names_no_idle_channel():
     rig = Rig("a", *(f"a{number}" for number in range(2000)))
     rig.wake("a")
 
-    assert [request.lane.channel.name for request in rig.ask()] == ["a"]
+    assert [part.lane.channel.name for part in rig.ask()] == ["a"]
 
 
 def test_shards_take_turns_even_if_one_always_asks_first():
@@ -117,7 +117,7 @@ def test_shards_take_turns_even_if_one_always_asks_first():
 def test_a_shard_that_does_not_answer_holds_the_others_up_once_and_briefly():
     rig = Rig("a", "b")
     rig.wake("b", "a")
-    assert rig.ask("b")[0].body.want == 1
+    assert rig.ask("b")[0].request.want == 1
 
     rig.now = rig.ask("a")
 
@@ -134,7 +134,7 @@ def test_those_further_down_the_line_look_later_in_case_the_first_is_frozen(plac
 
     if wait:
         rig.now = rig.ask()
-    assert (rig.now, rig.ask()[0].body.want) == (1000 + wait, 1)
+    assert (rig.now, rig.ask()[0].request.want) == (1000 + wait, 1)
 
 
 def test_a_busy_consumer_passes_a_wake_up_on():
@@ -144,4 +144,4 @@ def test_a_busy_consumer_passes_a_wake_up_on():
 
     rig.state.woken(rig.lanes["ab"], rig.now, 0, in_line=2)
 
-    assert [(each.body.want, each.body.free) for each in rig.ask()][-1] == (0, 0)
+    assert [(each.request.want, each.request.free) for each in rig.ask()][-1] == (0, 0)

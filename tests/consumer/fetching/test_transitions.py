@@ -1,7 +1,8 @@
-"""Random runs of the broker and of the consumer's State, compared with a model after every step."""
+"""Random runs of the broker and of a consumer's State and Runner, held to a model at every step."""
 
 import itertools
 import sys
+import types
 
 import msgspec
 import pytest
@@ -19,10 +20,12 @@ from reliable_pubsub.broker import admission, dead, exchange, inspection, roster
 from reliable_pubsub.broker.inspection.servers import describe_servers
 from reliable_pubsub.broker.scripts import base_key
 from reliable_pubsub.conf import get_config
-from reliable_pubsub.consumer.fetching.lane import Run
+from reliable_pubsub.consumer.failures.attempt import AttemptError
+from reliable_pubsub.consumer.fetching.jobs import Run
 from reliable_pubsub.consumer.fetching.places import GIVE_BACK_AFTER
 from reliable_pubsub.consumer.fetching.state import State
 from reliable_pubsub.consumer.routes import Route
+from reliable_pubsub.consumer.running.runner import Runner
 from reliable_pubsub.content.records import Delivery, Details, Entry, Failure, Report
 from reliable_pubsub.exceptions import OperationError, Refused, Unavailable
 from reliable_pubsub.operations import groups
@@ -43,70 +46,109 @@ MESSAGES = st.lists(st.tuples(SOMETIMES, st.sampled_from("xy")), min_size=2, max
 FATES = st.lists(st.sampled_from(["done", "done", "keep", "slow", *DELAYS]), min_size=1)
 
 
+@types.coroutine
+def next_fate():
+    return (yield)
+
+
+class Receivers:
+    """Stands in for Runner's dispatcher, judge and caller. A message runs until it gets a fate."""
+
+    def __init__(self, consumer):
+        self.consumer, self.judge = consumer, self
+
+    def in_clean_context(self, steps, now):
+        return steps
+
+    async def run(self, attempt, caller):
+        [delivery] = attempt.deliveries
+        self.consumer.note_start(delivery)
+        fate = await next_fate()
+        # Time passes only between steps, so this is how a message comes to have a pace.
+        delivery.started_at = self.consumer.now - self.consumer.pace
+        if fate == "done":
+            self.consumer.done.add(delivery.position)
+        else:
+            attempt.errors = (AttemptError(None, Exception(fate)),)
+
+    def verdict(self, attempt, deployed):
+        return self.consumer.failure(attempt.deliveries[0], str(attempt.errors[0].exception))
+
+
 class Consumer:
-    """The real State, with the test in place of its threads and its clock."""
+    """The real State and Runner, with the test in place of their threads and their clock."""
 
     def __init__(self, name, channel, groups):
         self.groups, self.done = groups, set()
         self.name, self.group, self.now = name, name[0], 1000.0
+        self.pace = 0.003 if name == "a2" else 0.03
         self.state = State(lease=10, concurrency=CONCURRENCY[name])
         [self.shard] = self.state.join([(Route(channel, self.group), None)])
         [self.lane] = self.shard.lanes
         self.state.start()
-        self.running = {}  # Each run's delivery.
+        self.receivers = Receivers(self)
+        self.runner = Runner(
+            self.state,
+            meter=None,
+            dispatcher_of=lambda lane: self.receivers,
+            on_news=lambda: None,
+            clock=lambda: self.now,
+        )
+        self.runs = []  # Runner's coroutines, each waiting for the fate of a message.
         self.expected = {}  # For each failure not yet announced: whether Redis has recorded it.
         self.last_command = None
 
+    def running(self):
+        """Runner still lists an abandoned run, since in life the process ends with it."""
+        attempts = self.runner.running() if self.runs else []
+        return {each.attempt.deliveries[0] for each in attempts}
+
     def work(self, fates):
-        """Do what a worker does at the end of each running message."""
-        for index, (run, delivery) in enumerate(list(self.running.items())):
-            fate, delivery.took = fates[index % len(fates)], 0.003 if self.name == "a2" else 0.03
+        """Give each running message its fate."""
+        for run, fate in zip(list(self.runs), itertools.cycle(fates)):
             if fate == "slow":
                 self.now += GIVE_BACK_AFTER
-            if fate in ("slow", "keep"):
-                continue
-            if fate == "done":
-                self.lane.done.append(delivery)
-                self.done.add(delivery.position)
-            else:
-                self.fail(delivery, fate)
-            if self.now <= self.lane.start_by and self.lane.queue:
-                self.start(run, self.lane.queue.popleft())
-            else:
-                del self.running[run]
-                self.state.ended(run)
+            elif fate != "keep":
+                try:
+                    run.send(fate)
+                except StopIteration:
+                    self.runs.remove(run)
         self.take(self.state.next_jobs(self.now))
 
-    def start(self, run, delivery):
+    def abandon(self):
+        while self.runs:
+            self.runs.pop().close()
+
+    def note_start(self, delivery):
         group = self.groups.get(self.group)
         if group and group.places.get(delivery.position) == self.name:
             assert set(group.ahead(delivery.position)) <= self.done
         self.done.discard(delivery.position)
-        self.running[run], delivery.started_at = delivery, self.now
 
-    def fail(self, delivery, fate):
+    def failure(self, delivery, fate):
         label = f"{fate} {next(FAILURE_NUMBERS)}"
-        self.expected[label] = False
+        failure = Failure(delivery.attempts + 1, DELAYS[fate], Report(label))
 
         def announce(recorded):
             assert recorded == self.expected.pop(label)
 
-        failure = Failure(delivery.attempts + 1, DELAYS[fate], Report(label), announce=announce)
         if fate == "aside":  # Not announced, so the run goes on.
-            failure.awaits, failure.announce = ["mail"], None
-            del self.expected[label]
-        self.state.failed(self.lane, delivery, failure, self.now)
+            failure.awaits = ["mail"]
+        else:
+            failure.announce, self.expected[label] = announce, False
+        return failure
 
     def take(self, jobs):
         for job in jobs:
             if isinstance(job, Run):
                 assert self.now <= job.start_by
-                self.start(job, job.first)
+                self.runs.append(self.runner.run(job, self.receivers))
+                self.runs[-1].send(None)
             else:
                 job.tell(job.recorded)
                 self.state.ended(job)
                 self.take(self.state.next_jobs(self.now))
-        assert len(self.running) <= CONCURRENCY[self.name]
+        assert len(self.runs) <= CONCURRENCY[self.name]
 
     def next_request(self):
         """Let time pass until State has something to say, which is within a heartbeat."""
@@ -114,11 +156,11 @@ class Consumer:
         while not isinstance(call := self.state.next_call(self.shard, self.now), list):
             assert self.now < call <= asked_at + self.state.heartbeat
             self.now = call
-        [request] = call
-        return request
+        [part] = call
+        return part
 
-    def send(self, request, lease):
-        body = msgspec.structs.replace(request.body, lease=lease)
+    def send(self, part, lease):
+        body = msgspec.structs.replace(part.request, lease=lease)
         self.last_command = exchange.command("orders", self.group, self.name, body)
         return exchange.parse("orders", get_client().call(self.last_command))
 
@@ -176,7 +218,7 @@ class Transitions(RuleBasedStateMachine):
         consumer.state.stop()
         consumer.work(fates)
         consumer.state.leave()
-        consumer.running.clear()
+        consumer.abandon()
         self.exchange(name, fates, reply_is_lost)
         if not consumer.state.has_left:
             self.exchange(name, fates)
@@ -186,9 +228,9 @@ class Transitions(RuleBasedStateMachine):
     def exchange(self, name, fates, reply_is_lost=False, alive=True, meanwhile=("keep",)):
         consumer = self.consumers[name]
         consumer.work(fates)
-        request = consumer.next_request()
-        sent, group = request.body, self.model.add_group(consumer.group, "oldest")
-        reply = consumer.send(request, HOUR_MS if alive else EXPIRED)
+        part = consumer.next_request()
+        sent, group = part.request, self.model.add_group(consumer.group, "oldest")
+        reply = consumer.send(part, HOUR_MS if alive else EXPIRED)
 
         named = {*sent.done, *sent.kept, *(each.position for each in sent.failed)}
         out_of_date = not named <= set(group.at(name))
@@ -219,18 +261,18 @@ class Transitions(RuleBasedStateMachine):
             del group.leases[name]
 
         consumer.work(meanwhile)
-        before = set(consumer.running)
+        before = consumer.running()
         heard = Unavailable() if reply_is_lost else reply
-        consumer.take(consumer.state.replied([request], [heard], consumer.now))
-        started = {each.position for run, each in consumer.running.items() if run not in before}
-        assert started | {each.position for each in consumer.lane.queue} <= set(group.at(name))
+        consumer.take(consumer.state.replied([part], [heard], consumer.now))
+        started = {each.position for each in consumer.running() - before}
+        assert started | {each.position for each in consumer.lane.work.queue} <= set(group.at(name))
         for position in started & group.suspects():
-            assert sent.alone == position and len(consumer.running) == 1
+            assert sent.alone == position and len(consumer.runs) == 1
 
     def settle(self, consumer, group, sent, reply):
         mine = set(group.at(consumer.name))
         # What is running is never given back.
-        assert {each.position for each in consumer.running.values()} & mine <= set(sent.kept)
+        assert {each.position for each in consumer.running()} & mine <= set(sent.kept)
         for position in sorted(set(sent.done) & mine, key=lambda each: len(group.ahead(each))):
             assert not group.ahead(position)
             group.finish(position)

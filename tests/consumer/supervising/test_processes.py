@@ -23,7 +23,7 @@ RECEIVERS = """
 import ctypes, subprocess
 from reliable_pubsub.consumer import loop
 from reliable_pubsub.consumer.supervising import hang_timer
-from reliable_pubsub.management import child
+from reliable_pubsub.consumer.supervising.processes import child
 
 hang_timer.LEAST_MARGIN, child.STUCK_REPORTS = 0, 10
 is_child, kept = "RELIABLE_PUBSUB_CHILD" in os.environ, []

@@ -30,11 +30,14 @@ class CommandLine(NamedTuple):
 
 def own_command_line() -> CommandLine:
     """Repeating it gives a child whatever manage.py sets up."""
-    words, typed = [sys.executable, *sys.orig_argv[1:]], sys.orig_argv[-len(sys.argv)]
-    # Python has joined a script's path to the directory of the time, which we may have left.
-    script = getattr(sys.modules["__main__"], "__file__", None) or ""
-    is_relative = script.endswith(os.sep + typed)
-    return CommandLine(words, script.removesuffix(typed) if is_relative else None)
+    words = [sys.executable, *sys.orig_argv[1:]]
+    # The project may have changed directory since, and the script's path may be relative. Python
+    # has joined that path to the directory in which we started, so that can be recovered.
+    typed_path = sys.orig_argv[-len(sys.argv)]
+    full_path = getattr(sys.modules["__main__"], "__file__", None) or ""
+    if full_path.endswith(os.sep + typed_path):
+        return CommandLine(words, directory=full_path.removesuffix(typed_path))
+    return CommandLine(words)
 
 
 def django_command_line(name: str, verbosity: int) -> CommandLine:
@@ -47,7 +50,7 @@ def django_command_line(name: str, verbosity: int) -> CommandLine:
 
 
 def fingerprint(routes: Sequence[Route]) -> str:
-    """Sum up what a child could lack, if the parent's caller has set it up by hand."""
+    """Digest the Redis and the receivers, so that a child can tell if it has the same ones."""
     receivers = sorted((each.channel.name, each.group, sorted(each.release())) for each in routes)
     return hashlib.sha256(repr((location.describe(get_config()), receivers)).encode()).hexdigest()
 
@@ -75,7 +78,8 @@ def start(command: CommandLine, orders: Orders) -> tuple[subprocess.Popen[bytes]
 
 def take_orders() -> Orders | None:
     """In a child, return its orders, and keep them from the programs that receivers start."""
-    if (text := os.environ.pop(ORDERS_VARIABLE, None)) is None:
+    text = os.environ.pop(ORDERS_VARIABLE, None)
+    if text is None:
         return None
     orders = msgspec.json.decode(text, type=Orders)
     os.set_inheritable(orders.socket, False)

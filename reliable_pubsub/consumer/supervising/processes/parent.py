@@ -16,7 +16,7 @@ from ....runtime.backoff import backoff
 from ....telemetry.log import logger
 from ....telemetry.meter import Meter
 from ...waker import Waker
-from ..stalls import PAUSE
+from ..stalls import SHORTEST_STALL
 from ..watchdog import EXIT_TIMEOUT, STOPPING
 from .launch import CommandLine
 from .process import Process
@@ -26,17 +26,18 @@ from .remains import Freer, reap_orphans
 TICK = 0.05
 FIRST_DELAY = 0.1
 LONGEST_DELAY = 30.0  # For a child that can't start.
-LONGEST_CRASH_DELAY = 2.0  # For one that could. A message may be to blame, and others wait.
+# For a child that did start. One message may have killed it, and the others should not wait.
+LONGEST_CRASH_DELAY = 2.0
 STEADY_AFTER = 10.0
 FREEING_PATIENCE = 0.5
 
 
 @dataclass(eq=False)
-class Place:
+class Slot:
     """One of the `--processes`."""
 
     process: Process | None = None
-    start_at: float = 0
+    start_at: float = 0  # When its next process starts. Infinite if none is planned.
     failures: int = 0  # In a row.
     was_ready: bool = False
 
@@ -55,21 +56,29 @@ class Parent:
         on_alive: Callable[[], None],
         on_child_exit: Callable[[int], None],
     ) -> None:
-        self._command, self._orders, self._meter = command, orders, meter
-        self._on_ready, self._on_alive, self._on_child_exit = on_ready, on_alive, on_child_exit
-        self._reaps_orphans, self._freer = reaps_orphans, Freer(channels)
-        self._places = [Place() for _ in range(processes)]
-        self._now, self._looked_at = 0.0, monotonic()
-        self._is_ready = self._is_stopping = self._was_signalled = False
+        self._command = command
+        self._orders = orders
+        self._meter = meter
+        self._on_ready = on_ready
+        self._on_alive = on_alive
+        self._on_child_exit = on_child_exit
+        self._reaps_orphans = reaps_orphans
+        self._freer = Freer(channels)
+        self._slots = [Slot() for _ in range(processes)]
+        self._now = 0.0  # Our own clock, which leaves out the time for which we stood still.
+        self._looked_at = monotonic()
+        self._is_ready = False
+        self._is_stopping = False
+        self._was_signalled = False
         self._error: CommandError | None = None
 
     def run(self) -> None:
         with closing(Waker()) as waker, waker.catching_signals():
             try:
-                while any(each.process or each.start_at < math.inf for each in self._places):
-                    for place in self._places:
-                        self._look_after(place)
-                    self._announce()
+                while any(each.process or each.start_at < math.inf for each in self._slots):
+                    for slot in self._slots:
+                        self._look_after(slot)
+                    self._announce_if_ready()
                     if self._reaps_orphans:
                         reap_orphans(besides=[each.pid for each in self._processes()])
                     self._wait(waker)
@@ -82,18 +91,18 @@ class Parent:
             raise self._error
 
     def _processes(self) -> list[Process]:
-        return [each.process for each in self._places if each.process]
+        return [each.process for each in self._slots if each.process]
 
     def _wait(self, waker: Waker) -> None:
         poller = select.poll()
         poller.register(waker.socket, select.POLLIN)
         for process in self._processes():
-            if process.is_connected:  # Only its death ends the wait. Reports can lie for a tick.
+            if process.is_connected:  # Wake for its death only. Reports can wait for a tick.
                 poller.register(process.socket, select.POLLHUP)
         poller.poll(TICK * 1000)
         # While we stood still the children may have too, so that time is not held against them.
         before, self._looked_at = self._looked_at, monotonic()
-        self._now += min(self._looked_at - before, PAUSE)
+        self._now += min(self._looked_at - before, SHORTEST_STALL)
         for number in waker.wait_for_stops(0):
             if self._was_signalled:
                 sys.exit(128 + number)
@@ -102,20 +111,22 @@ class Parent:
             logger.info(STOPPING)
 
     def _stop(self, error: CommandError | None = None) -> None:
-        self._is_stopping, self._error = True, self._error or error
-        for place in self._places:
-            place.start_at = math.inf
+        self._is_stopping = True
+        self._error = self._error or error
+        for slot in self._slots:
+            slot.start_at = math.inf
         for process in self._processes():
             process.stop(self._now)
 
-    def _look_after(self, place: Place) -> None:
-        if (process := place.process) is None:
-            if self._now >= place.start_at:
-                self._start(place)
+    def _look_after(self, slot: Slot) -> None:
+        process = slot.process
+        if process is None:
+            if self._now >= slot.start_at:
+                self._start(slot)
             return
         process.poll(self._now)  # First, so that a dead one's last reports are read.
         for report in process.read(self._now):
-            place.was_ready |= report.is_ready
+            slot.was_ready |= report.is_ready
             if self._meter:
                 self._meter.add(report.counts)
             if report.moved:
@@ -123,22 +134,26 @@ class Parent:
         if process.exit_code is None:
             process.end_if_hung(self._now)
         else:
-            place.process, place.start_at = None, math.inf
+            slot.process = None
+            slot.start_at = math.inf
             self._clear_up(process)
-            self._follow_exit(place, process)
+            self._follow_exit(slot, process)
 
-    def _start(self, place: Place) -> None:
+    def _start(self, slot: Slot) -> None:
         try:
-            place.process = Process(self._command, self._orders, self._now)
+            slot.process = Process(self._command, self._orders, self._now)
         except OSError as error:  # Memory or process ids may be short for a while.
             text = f"A process can't be started: {error}."
             if self._is_ready and not self._orders.burst:
-                logger.error("%s Next try in %.3g s.", text, self._back_off(place, LONGEST_DELAY))
+                delay = self._plan_start(slot, LONGEST_DELAY)
+                logger.error("%s Next try in %.3g s.", text, delay)
             else:
                 self._stop(CommandError(text))
 
-    def _announce(self) -> None:
-        if not (self._is_ready or self._is_stopping) and all(p.was_ready for p in self._places):
+    def _announce_if_ready(self) -> None:
+        if self._is_ready or self._is_stopping:
+            return
+        if all(slot.was_ready for slot in self._slots):
             self._is_ready = True
             # Later children load the code that is on disk then, which a deploy may have changed.
             self._orders = msgspec.structs.replace(self._orders, fingerprint="")
@@ -150,43 +165,65 @@ class Parent:
             self._freer.free(process.report.name)
         self._on_child_exit(process.pid)
 
-    def _follow_exit(self, place: Place, process: Process) -> None:
-        report, code = process.report, process.exit_code
-        failure = CommandError(
-            report.error or f"Process {process.pid} {process.fate}.",
-            returncode=EXIT_TIMEOUT if code == EXIT_TIMEOUT else 1,
-        )
+    def _follow_exit(self, slot: Slot, process: Process) -> None:
+        """Decide between replacing the process, stopping all, and doing neither."""
         if self._is_stopping:
-            self._error = self._error or (failure if code == EXIT_TIMEOUT else None)
-        elif report.error and not (self._is_ready and self._has_ready_child()):
-            self._stop(failure)
-        elif not any(each.was_ready for each in self._places):
+            if process.exit_code == EXIT_TIMEOUT:
+                self._error = self._error or _error_of(process)
+        elif process.report.error and not (self._is_ready and self._has_ready_child()):
+            self._stop(_error_of(process))
+        elif not any(each.was_ready for each in self._slots):
             self._stop(CommandError(f"Process {process.pid} {process.fate} before it was ready."))
-        elif not self._orders.burst or (code == 0 and report.outgrew and report.has_fetched):
-            self._replace(place, process)
-        elif code or not report.is_ready:  # A burst must end, so its crashes are not made good.
-            self._error = self._error or failure
+        elif self._orders.burst:
+            self._follow_exit_in_burst(slot, process)
+        else:
+            self._replace(slot, process)
+
+    def _follow_exit_in_burst(self, slot: Slot, process: Process) -> None:
+        """A burst must end, so only a process that did some work and outgrew is replaced."""
+        report = process.report
+        if process.exit_code or not report.is_ready:
+            self._error = self._error or _error_of(process)
+        elif report.outgrew and report.has_fetched:
+            self._replace(slot, process)
         elif report.outgrew:
             self._error = CommandError("--max-memory leaves a consumer no room. Raise the limit.")
 
     def _has_ready_child(self) -> bool:
         return any(each.report.is_ready for each in self._processes())
 
-    def _replace(self, place: Place, process: Process) -> None:
+    def _replace(self, slot: Slot, process: Process) -> None:
         report = process.report
         is_orderly = process.exit_code == 0 and not process.has_hung
-        if (is_orderly and report.has_fetched) or self._now > process.ready_at + STEADY_AFTER:
-            place.failures = 0
-        delay = self._back_off(place, LONGEST_CRASH_DELAY if report.is_ready else LONGEST_DELAY)
+        was_steady = self._now > process.ready_at + STEADY_AFTER
+        if was_steady or (is_orderly and report.has_fetched):
+            slot.failures = 0
+        delay = self._plan_start(slot, LONGEST_CRASH_DELAY if report.is_ready else LONGEST_DELAY)
         log = logger.info if is_orderly else logger.error
         when = f"in {delay:.3g} s" if delay else "now"
-        cause = report.error and f" {report.error}"
+        cause = f" {report.error}" if report.error else ""
         log("Process %d %s. Another starts %s.%s", process.pid, process.fate, when, cause)
         if self._meter:
-            reason = "memory" if report.outgrew and is_orderly else "exit"
-            self._meter.count(("replaced", "", "", "hang" if process.has_hung else reason))
+            self._meter.count(("replaced", "", "", _why_replaced(process)))
 
-    def _back_off(self, place: Place, longest: float) -> float:
-        delay = backoff(place.failures, FIRST_DELAY, longest) if place.failures else 0
-        place.start_at, place.failures = self._now + delay, place.failures + 1
+    def _plan_start(self, slot: Slot, longest_delay: float) -> float:
+        """Return the delay, which grows with each failure in a row."""
+        delay = backoff(slot.failures, FIRST_DELAY, longest_delay) if slot.failures else 0
+        slot.start_at = self._now + delay
+        slot.failures += 1
         return delay
+
+
+def _error_of(process: Process) -> CommandError:
+    return CommandError(
+        process.report.error or f"Process {process.pid} {process.fate}.",
+        returncode=EXIT_TIMEOUT if process.exit_code == EXIT_TIMEOUT else 1,
+    )
+
+
+def _why_replaced(process: Process) -> str:
+    if process.has_hung:
+        return "hang"
+    if process.report.outgrew and process.exit_code == 0:
+        return "memory"
+    return "exit"

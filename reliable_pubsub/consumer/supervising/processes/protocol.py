@@ -7,7 +7,9 @@ import msgspec
 from ....telemetry.meter import Key
 
 ORDERS_VARIABLE = "RELIABLE_PUBSUB_CHILD"
-STOP = b"s"  # Not a signal: after a Ctrl-C, which the child gets too, that would be its second.
+# The order to stop goes over the socket. A signal would be the child's second after a Ctrl-C,
+# which it gets too, and a second signal exits at once.
+STOP = b"s"
 # Ends a child after its stacks are printed. Projects don't use this one, and it dumps no core.
 PRINT_STACKS = getattr(signal, "SIGVTALRM", 0)  # Windows lacks it.
 
@@ -27,7 +29,7 @@ class Orders(msgspec.Struct, frozen=True):
     python_path: str | None = None  # As the parent's environment has it.
 
 
-class Report(msgspec.Struct, omit_defaults=True):
+class ChildReport(msgspec.Struct, omit_defaults=True):
     """A child sends this ten times a second, as a line of JSON."""
 
     name: str = ""  # The consumer's, once it has one.
@@ -40,5 +42,5 @@ class Report(msgspec.Struct, omit_defaults=True):
     error: str = ""  # A mistake in the set-up, or what ended a burst.
 
     # Since the last report.
-    moved: bool = False
+    moved: bool = False  # The consumer has shown that none of its loops is stuck.
     counts: list[tuple[Key, float]] = []

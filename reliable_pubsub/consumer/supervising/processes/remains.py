@@ -13,7 +13,7 @@ from ....broker import upkeep
 from ....conf import Channel, get_config
 from ....exceptions import BrokerError
 from ....telemetry.log import about, logger
-from ...loop import spawn
+from ...threads import spawn
 
 RETRY_INTERVAL = 0.2
 
@@ -37,11 +37,15 @@ class Freer:
     def _keep_trying(self, consumer: str) -> None:
         left = self._channels
         deadline = monotonic() + get_config().lease  # From then on, any consumer frees them.
-        while (left := [c for c in left if not _free(c, consumer)]) and monotonic() < deadline:
+        while True:
+            left = [channel for channel in left if not _free(channel, consumer)]
+            if not left or monotonic() >= deadline:
+                return
             time.sleep(RETRY_INTERVAL)
 
 
 def _free(channel: Channel, consumer: str) -> bool:
+    """Return whether Redis has done it."""
     try:
         count = upkeep.free(channel, None, dead_consumer=consumer)
     except BrokerError:
