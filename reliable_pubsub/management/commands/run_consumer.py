@@ -14,6 +14,9 @@ from ...conf import environment, get_config
 from ...consumer import preflight
 from ...consumer.loop import Consumer
 from ...consumer.routes import Route
+from ...consumer.supervising.processes import launch
+from ...consumer.supervising.processes.parent import Parent
+from ...consumer.supervising.processes.protocol import Orders
 from ...operations.health import troubles_of
 from ...signals import Receiver, message_dead, messages_recovered
 from ...telemetry.log import logger
@@ -22,12 +25,9 @@ from ...transport import location
 from .. import startup
 from ..arguments import seconds, size, whole_number
 from ..base import PubSubCommand
+from ..child import run_as_child
 from ..liveness import LivenessFile
 from ..reloading import run_with_reloader
-from ..supervising import launch
-from ..supervising.child import Child
-from ..supervising.parent import Parent
-from ..supervising.protocol import Orders
 
 if TYPE_CHECKING:
     from ...telemetry.metrics import Metrics
@@ -81,7 +81,7 @@ class Command(PubSubCommand):
             sys.stdout.reconfigure(line_buffering=True, write_through=False)
         if self._orders:
             meter = _new_meter() if self._orders.has_metrics else None
-            sys.exit(Child(self._orders, meter).run())
+            sys.exit(run_as_child(self._orders, meter))
         elif is_parent:
             self._prepare_parent(options).run()
         elif options["reload"]:

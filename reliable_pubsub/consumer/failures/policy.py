@@ -1,0 +1,136 @@
+"""Decides when a message that failed runs again, or that it is a dead letter."""
+
+import random
+import traceback
+from collections.abc import Collection, Sequence
+
+from ...conf import Channel
+from ...content.records import Delivery, Failure, Report
+from ...exceptions import Pause
+from ...message import Message
+from ...runtime.backoff import backoff
+from ...telemetry.log import describe
+from ..routes import Route
+from . import waits
+from .attempt import AttemptError, Contexts, ReceiverProgress
+from .errors import (
+    FINAL,
+    Crashed,
+    HandlerTimeout,
+    ReceiverGone,
+    Unreadable,
+    chosen_delay,
+    suggests_outage,
+)
+from .notice import FailureNotice
+
+FATAL_TRIES = 4  # For a message that kills or hangs the process, which holds up all the others.
+
+
+def check_fit_to_run(channel: Channel, delivery: Delivery) -> None:
+    """Raise if the message is to become a dead letter without running."""
+    details, record = delivery.details, delivery.record
+    if details.missing:
+        raise Unreadable(details.missing)
+    if details.problem and not record.report:  # With a report, an operator has replayed it.
+        raise Unreadable(details.problem)
+    is_used_up = record.attempts >= channel.max_attempts or record.fatal >= FATAL_TRIES
+    if record.crashed_alone and is_used_up:
+        raise Crashed("the consumer's process died each time it ran this message")
+
+
+def decide(
+    route: Route,
+    delivery: Delivery,
+    message: Message,
+    errors: Sequence[AttemptError],
+    progress: ReceiverProgress,
+    *,
+    down: Collection[str] = (),
+    trace: str = "",
+    least_delay: float = 0,
+    contexts: Contexts | None = None,
+) -> Failure:
+    """`down` has the receivers that fail for every message."""
+    channel = route.channel
+    pauses = [each.exception.after for each in errors if isinstance(each.exception, Pause)]
+    faults = [each for each in errors if not isinstance(each.exception, Pause)]
+    if not faults:
+        return waits.pause_group(delivery, errors[0], max(pauses), progress)
+
+    final = [each for each in faults if isinstance(each.exception, FINAL)]
+    decisive = (final or faults)[0]
+    delays = [_delay(channel, message.attempt, each.exception) for each in faults]
+    failure = Failure(
+        attempts=message.attempt,
+        delay=max(least_delay, *delays),
+        report=_report(decisive, progress, trace or _tracebacks(faults)),
+        site=_site(faults),
+        pause=max(pauses, default=None),
+        fatal=isinstance(decisive.exception, HandlerTimeout),
+    )
+    may_be_outage = all(suggests_outage(each.exception) for each in faults)
+    is_probe = may_be_outage and all(each.receiver_name in down for each in faults)
+    if is_probe:
+        failure.awaits = [name for name in progress.unfinished if name in down]
+
+    ran_before_its_time = delivery.record.early and delivery.record.source
+    if ran_before_its_time and may_be_outage and not failure.fatal:
+        # An outage has brought it forward, which must not use its attempts up any faster.
+        failure.attempts = delivery.attempts
+        failure.delay = 0
+        return failure
+
+    keeps_hanging = failure.fatal and delivery.record.fatal + 1 >= FATAL_TRIES
+    if final or keeps_hanging or message.attempt >= channel.max_attempts:
+        failure.delay = None
+    notice = FailureNotice(
+        group=route.group,
+        message=message,
+        errors=faults,
+        decisive=decisive,
+        reason=failure.report.error,
+        delay=failure.delay,
+        is_probe=is_probe,
+        contexts=contexts or {},
+    )
+    failure.announce = notice.announce
+    return failure
+
+
+def _report(error: AttemptError, progress: ReceiverProgress, trace: str) -> Report:
+    if error.receiver:
+        blamed = error.receiver.name
+    elif isinstance(error.exception, ReceiverGone) and progress.unfinished:
+        blamed = progress.unfinished[0]
+    else:
+        blamed = ""
+    return progress.report(describe(error.exception), blamed, trace)
+
+
+def _tracebacks(errors: Sequence[AttemptError]) -> str:
+    return "\n".join("".join(traceback.format_exception(each.exception)) for each in errors)
+
+
+def _site(errors: Sequence[AttemptError]) -> str:
+    """Name where the exceptions came from, without anything that belongs to one message."""
+    places = set()
+    for _, exception in errors:
+        cause = exception.__cause__ or exception.__context__
+        for each in filter(None, (exception, cause)):
+            places.add(type(each).__qualname__)
+            frames = traceback.walk_tb(each.__traceback__)
+            places.update(f"{frame.f_code.co_qualname}:{line}" for frame, line in frames)
+    return " ".join(sorted(places))
+
+
+def _delay(channel: Channel, attempt: int, exception: BaseException) -> float:
+    """It is a little random, so that messages that failed together don't return together."""
+    chosen = chosen_delay(exception)
+    if chosen is not None:
+        return chosen
+    longest = channel.retry_max_delay
+    delay = backoff(attempt, channel.retry_delay, longest)
+    if delay < longest:
+        return min(delay * random.uniform(1, 1.25), longest)
+    return longest * random.uniform(0.8, 1)
