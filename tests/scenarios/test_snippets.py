@@ -209,13 +209,13 @@ def test_an_event_takes_older_and_newer_bodies(site):
 def test_a_delayed_message_waits_unless_it_is_cancelled(site):
     site.follow(how_to("delay"))
     output = site.python("""
-        from shop.payments import await_payment, note_payment
+        from shop.payments import await_payment, give_more_time, note_payment
 
-        await_payment(1), await_payment(2), note_payment(1)
+        await_payment(1), await_payment(2), await_payment(3), note_payment(1), give_more_time(3)
         call_command("pubsub", "status", "unpaid", "--json")
     """)
     [row] = json.loads(output)
-    assert (row["scheduled"], round(row["next_due_in"] / 60)) == (1, 30)
+    assert (row["scheduled"], round(row["next_due_in"] / 60)) == (2, 30)
 
 
 def test_a_refusing_api_pauses_its_channel_and_costs_no_attempt(site):
