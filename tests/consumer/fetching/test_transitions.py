@@ -85,6 +85,8 @@ class Consumer:
         self.state = State(lease=10, concurrency=CONCURRENCY[name])
         [self.shard] = self.state.join([(Route(channel, self.group), None)])
         [self.lane] = self.shard.lanes
+        if name == "a2":  # No consumer here lives long enough to learn that it should prefetch.
+            self.lane.estimates.pace = self.pace
         self.state.start()
         self.receivers = Receivers(self)
         self.runner = Runner(
