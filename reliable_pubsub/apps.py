@@ -5,6 +5,7 @@ from django.core import checks
 from django.core.signals import request_started
 from django.utils.module_loading import autodiscover_modules
 
+from . import changes
 from .checks import check_settings
 from .management import startup
 from .outbox.sweeping import background
@@ -22,6 +23,7 @@ class ReliablePubSubConfig(AppConfig):
 
     def ready(self) -> None:
         mode.install(self)
+        changes.install()
         checks.register(check_settings, "reliable_pubsub")
         request_started.connect(background.start_for_request)
         autodiscover_modules("receivers")

@@ -20,7 +20,7 @@ class Manager(models.Manager[M]):
 
 
 class NoRows(models.Manager[M]):
-    """Keeps dumpdata and the like away from a table that doesn't exist."""
+    """Keeps dumpdata and the like away from a table, or from a model that has none."""
 
     def get_queryset(self) -> models.QuerySet[M]:
         return super().get_queryset().none()
@@ -32,6 +32,14 @@ class NameField(models.CharField):
     def db_type(self, connection: Any) -> str:
         exact = " CHARACTER SET utf8mb4 COLLATE utf8mb4_bin" if connection.vendor == "mysql" else ""
         return f"{super().db_type(connection)}{exact}"
+
+
+class KeyField(models.TextField):
+    """Holds any character, whatever a MySQL database's defaults are."""
+
+    def db_type(self, connection: Any) -> str:
+        charset = " CHARACTER SET utf8mb4" if connection.vendor == "mysql" else ""
+        return f"{super().db_type(connection)}{charset}"
 
 
 class SparseIndex(models.Index):
@@ -154,6 +162,52 @@ class SweeperSeat(models.Model):
 
     def __str__(self) -> str:
         return printable(self.channel)
+
+
+class Change(models.Model):
+    """A note that an object of a channel's MODELS is to be published. See changes/notes.py."""
+
+    channel = NameField(max_length=200)
+    model = NameField(max_length=255)
+    via = NameField(max_length=255, db_default="")  # The field that has the key, if not the pk.
+    object_key = KeyField()  # A JSON array.
+    tenant = NameField(max_length=63, db_default="")  # django-tenants' schema.
+    addressee = NameField(max_length=100, db_default="")  # The only group that is to get it.
+    noted_at = models.BigIntegerField()  # In seconds.
+    due = models.BigIntegerField(db_default=0)  # In ms.
+    attempts = models.IntegerField(db_default=0)
+    error = NameField(max_length=300, db_default="")
+
+    # In a fixture, these rows would clash with those that triggers write while it is loaded.
+    none: Any = NoRows()
+    objects: Any = Manager()
+
+    class Meta:
+        default_permissions = ()
+        base_manager_name = default_manager_name = "none"
+        indexes = [models.Index(fields=["channel", "due", "id"], name="pubsub_change_due")]
+
+    def __str__(self) -> str:
+        return printable(f"{self.model} {self.object_key} on {self.channel}")
+
+
+class Backfill(models.Model):
+    """How far an unfinished backfill has got in one table. See changes/backfill.py."""
+
+    # A hash of the channel, the model, the tenant and the group.
+    digest = models.CharField(max_length=32, primary_key=True)
+    last_key = KeyField()
+    count = models.BigIntegerField()
+
+    none: Any = NoRows()
+    objects: Any = Manager()
+
+    class Meta:
+        default_permissions = ()
+        base_manager_name = default_manager_name = "none"
+
+    def __str__(self) -> str:
+        return self.digest
 
 
 class FormerOutboxMessage(models.Model):

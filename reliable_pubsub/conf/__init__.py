@@ -46,6 +46,8 @@ def _load(where: environment.Environment) -> Config:
         chosen = defaults | own
         longest = max(Channel.retry_max_delay, chosen.get("retry_delay", 0))
         chosen.setdefault("retry_max_delay", longest)
+        if chosen.get("models"):
+            chosen.setdefault("ordering_key", ("model", "pk"))
         channels[name] = Channel(name, **chosen)
         conflicting += conflicts.idle_options(channels[name], own, chosen)
     # These come first, since an option that could not be read would also look like a conflict.

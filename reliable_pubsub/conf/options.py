@@ -47,6 +47,9 @@ class Channel:
     outbox: bool | str = setting(True, values.flag_or("always"))
     groups: tuple[str, ...] = setting((), values.group_names)
     ordering_key: Rule | None = setting(None, values.optional(values.rule()))
+    models: dict[str, Any] = field(
+        default_factory=dict, metadata={"read": values.models, "name": None}
+    )
 
     @property
     def backup_list(self) -> str:

@@ -231,6 +231,19 @@ def rule(*keywords: str) -> Reader:
     return read
 
 
+def models(value: Any) -> dict[str, Any]:
+    """Read only the shape. The models may not be loaded yet, so changes/ looks them up later."""
+    found = {}
+    for label, sent in mapping("{'shop.Product': ['title']}")(value).items():
+        _require(isinstance(label, str), "a dict whose keys are labels like 'shop.Product'", label)
+        is_list = isinstance(sent, list | tuple) and all(isinstance(each, str) for each in sent)
+        is_function = callable(sent) or (isinstance(sent, str) and "." in sent)
+        expected = f"a dict that gives {label!r} a list of field names or a function's dotted path"
+        _require(is_list or is_function, expected, sent)
+        found[label] = tuple(sent) if is_list else sent
+    return found
+
+
 def signature(function: Callable[..., Any]) -> inspect.Signature:
     """Return the outermost wrapper's signature, since a decorator may supply arguments itself."""
     options: dict[str, Any] = {}

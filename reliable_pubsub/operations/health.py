@@ -1,11 +1,11 @@
 """The one judgement of what is wrong, for the commands, the admin and the metrics."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..broker import inspection, whereabouts
 from ..broker.inspection import ChannelState
-from ..conf import get_config
+from ..conf import Channel, get_config
 from ..exceptions import BrokerError
 from . import server_health
 from .channel_health import GroupJudge, judge_channel, judge_outbox
@@ -14,6 +14,9 @@ from .troubles import MAX_AGE, Trouble
 from .wording import redis_failure
 
 __all__ = ["MAX_AGE", "Trouble", "examine", "problems", "troubles_of"]
+
+# Layers above add theirs. Each gets the channels and `max_age`.
+FURTHER_JUDGES: list[Callable[[Sequence[Channel], float], Iterable[Trouble]]] = []
 
 
 class Examination(NamedTuple):
@@ -29,6 +32,7 @@ def examine(*names: str, max_age: float = MAX_AGE) -> Examination:
     rows, hours = status_of(channels, states, names), last_hour(channels, states)
     by_name = {channel.name: state for channel, state in zip(channels, states, strict=True)}
     found = [*server_health.judge(channels), *_judge_rows(rows, by_name, hours, max_age)]
+    found += [each for judge in FURTHER_JUDGES for each in judge(channels, max_age)]
     found = sorted(dict.fromkeys(found), key=lambda each: each.is_warning)
     for row in rows:
         row.troubles = [each for each in found if each.concerns(row.channel, row.group)]

@@ -27,6 +27,7 @@ KINDS = (
     "outbox",
     "keyless",
     "conflicts",
+    "changes",
     # Of a group.
     "backlog_full",
     "no_consumer",

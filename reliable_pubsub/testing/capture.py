@@ -12,6 +12,7 @@ from ..content.timing import Cancellation, Delayed
 from ..message import Message
 from ..publishing.batch import Batch
 from ..publishing.routing import Detour, Transactions
+from . import feeding
 from .store import as_delivered
 from .transactions import Transaction
 
@@ -73,6 +74,8 @@ class Published(Sequence[Message]):
         return repr(self._standing())
 
     def _standing(self) -> list[Message]:
+        if active and active[-1].calls is self._calls:
+            feeding.publish_what_waits()
         return [call.message for call in self._calls if call.message and call.transaction.stands]
 
 
@@ -113,9 +116,11 @@ active: list[_Capture] = []  # The innermost is last, and gets the messages.
 @contextmanager
 def capture_published() -> Iterator[Published]:
     """Collect what is published in the block, from any thread, instead of sending it."""
+    feeding.publish_what_waits()  # Earlier changes of MODELS are not this block's.
     capture = _Capture()
     active.append(capture)
     try:
         yield Published(capture.calls)
+        feeding.publish_what_waits()
     finally:
         active.remove(capture)

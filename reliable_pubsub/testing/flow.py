@@ -15,7 +15,7 @@ from ..consumer.running.dispatch import Dispatcher
 from ..consumer.running.event_loop import wait_anywhere
 from ..content.records import Delivery
 from ..message import Message
-from . import memory
+from . import feeding, memory
 
 MOST_FOLLOW_UPS = 5000  # Besides ten for each message that the test has published.
 
@@ -58,6 +58,7 @@ class Flow:
         self.store, self._raises = memory.BACKEND.store(), raises
         self.handled: dict[tuple[str, int], Message[Any]] = {}
         self._dispatchers = [Dispatcher(each) for each in found]
+        feeding.publish_what_waits()
         self._limit = 11 * self.store.published + MOST_FOLLOW_UPS
 
     @in_public_schema()
@@ -65,6 +66,7 @@ class Flow:
         """Take messages in the order of their publishing, and batches once nothing else is left."""
         dispatchers = self._dispatchers.copy()
         while True:
+            feeding.publish_what_waits()
             offers = [(each, self._offer(each.route)) for each in dispatchers]
             if not (offers := [each for each in offers if each[1]]):
                 return

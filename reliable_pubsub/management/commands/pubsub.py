@@ -3,6 +3,7 @@ from typing import Any
 
 from ..base import PubSubCommand
 from ..pubsub import (
+    FURTHER_SUBCOMMANDS,
     conflict,
     dead,
     groups,
@@ -38,7 +39,7 @@ class Command(PubSubCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         subcommands = parser.add_subparsers(required=True, metavar="subcommand")
-        for module in SUBCOMMANDS:
+        for module in (*SUBCOMMANDS, *FURTHER_SUBCOMMANDS):
             module.register(subcommands)
 
     def handle(self, *args: Any, **options: Any) -> None:

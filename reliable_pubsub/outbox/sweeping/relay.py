@@ -1,4 +1,4 @@
-"""Gets to Redis what it lacks, older messages first: lost rows, then NEW ones, then due timers."""
+"""Gets to Redis what it lacks, older messages first: lost rows, NEW ones, timers, and feeds."""
 
 import time
 from collections import deque
@@ -17,6 +17,7 @@ from ...transport.client import PATIENCE
 from ..tables import rows, timers
 from ..tables.rows import BATCH, Row
 from ..tables.seats import News, Progress
+from .feeder import Feeder
 from .ledger import Ledger
 
 # A process that was frozen must not send a row after its receipt has been forgotten.
@@ -34,6 +35,12 @@ class Relay:
         self._fired: set[str] = set()  # The receipts of NEW rows that have no request.
         self._walk: tuple[int, int] | None = None  # Among NEW rows: the last one read, and the end.
         self._resent_to = (0, 0)  # An era, and a position in it.
+        self._feeder = Feeder(ledger)
+
+    def next_due(self, news: News) -> int | None:
+        """Return when a timer or a feed next has work, in ms."""
+        times = (news.next_due, self._feeder.next_due(news))
+        return min((each for each in times if each is not None), default=None)
 
     def notice(self, news: News, is_hurried: bool) -> None:
         """Call this with every piece of news, even while Redis is down."""
@@ -54,6 +61,12 @@ class Relay:
             self._walk = rows.FIRST_PK, news.last_new_pk
         if self._walk and self._send_some_new(*self._walk):
             return True
+        has_fired = self._fire_timers(news)
+        fed = self._feeder.feed_some(news)
+        self._fired.update(fed or ())
+        return has_fired or fed is not None
+
+    def _fire_timers(self, news: News) -> bool:
         if news.next_due is None or news.next_due > timers.now():
             return False
         with self._ledger.transaction():

@@ -182,7 +182,8 @@ class Sweeper:
         turn.sweep.relay.notice(news, is_hurried)
         if monotonic() < turn.resting_until:
             return math.inf
-        until_due = math.inf if news.next_due is None else news.next_due / 1000 - time.time()
+        due = turn.sweep.relay.next_due(news)
+        until_due = math.inf if due is None else due / 1000 - time.time()
         if is_regular or is_hurried or turn.has_more or until_due <= 0:
             self._step(name, turn, news)
         if turn.has_more:
@@ -215,5 +216,6 @@ class Sweeper:
 
 
 def _has_work(news: News) -> bool:
-    is_due = news.next_due is not None and news.next_due <= time.time() * 1000
+    now = time.time() * 1000
+    is_due = any(due is not None and due <= now for due in (news.next_due, news.feed_due))
     return is_due or news.last_new_pk is not None or news.has_former_rows

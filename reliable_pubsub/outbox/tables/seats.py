@@ -21,6 +21,7 @@ from ...db import planner
 from ...db.isolation import read_committed
 from ...db.tables import fetch, former_outbox_table, outbox_table, timer_table
 from ...db.tables import seat_table as table
+from ..feeds import FEEDS
 from .rows import NEW
 from .timers import State
 
@@ -44,6 +45,7 @@ class Notes(msgspec.Struct, frozen=True, omit_defaults=True):
     held: dict[int, Progress] = {}  # These came with a copy of another installation's database.
     is_holding: bool = False  # Some of that copy's rows or timers have yet to be set aside.
     databases: list[str] = []  # The last few identities that the database has had.
+    serial: int = 0  # That of the last portion of a feed.
 
 
 class Seat(NamedTuple):
@@ -63,6 +65,7 @@ class News(NamedTuple):
     next_due: int | None
     next_mark_expiry: int | None
     has_former_rows: bool
+    feed_due: int | None = None
 
 
 def read(connection: Any, channels: Collection[str]) -> list[Seat]:
@@ -122,13 +125,22 @@ def news(connection: Any, holder: str) -> dict[str, News]:
         f"due FROM {timers} WHERE {its} AND state = {State.MARK:d} ORDER BY due",
         f"stage FROM {former_rows} WHERE {its} ORDER BY stage DESC",
     )
-    subqueries = ", ".join(f"(SELECT {each} LIMIT 1)" for each in firsts)
+    of_feeds = filter(None, [feed.due_query(connection) for feed in FEEDS])
+    selects = [*(f"SELECT {each} LIMIT 1" for each in firsts), *of_feeds]
+    subqueries = ", ".join(f"({each})" for each in selects)
     query = f"SELECT channel, {subqueries} FROM {table.quoted(connection)} seat WHERE holder = %s"
     with read_committed(connection):
         found = fetch(connection, query, [holder])
     return {
-        channel: News(last_new, bool(era), due, expiry, stage not in (None, FORMER_ROW_CONVERTED))
-        for channel, last_new, era, due, expiry, stage in found
+        channel: News(
+            last_new,
+            bool(era),
+            due,
+            expiry,
+            has_former_rows=stage not in (None, FORMER_ROW_CONVERTED),
+            feed_due=min((each for each in feeds_due if each is not None), default=None),
+        )
+        for channel, last_new, era, due, expiry, stage, *feeds_due in found
     }
 
 
