@@ -15,7 +15,7 @@ from reliable_pubsub.content.records import Entry
 from reliable_pubsub.models import OutboxMessage
 from reliable_pubsub.operations import groups
 from reliable_pubsub.operations.status import Minute
-from reliable_pubsub.outbox import rows as outbox
+from reliable_pubsub.outbox.tables import rows as outbox
 from tests.support.admin import APP, DASHBOARD, dead_url, staff, text_of
 from tests.support.by_hand import Puppet
 from tools.testbed.waiting import wait_for
@@ -76,10 +76,10 @@ def test_a_backlog_that_grows_minute_after_minute_stands_out(project, client):
 
 def test_old_outbox_rows_stand_out_even_on_a_channel_that_has_left_the_settings(project):
     for channel in ("orders", "gone"):
-        outbox.add(connection, channel, [Entry("a", b"1")])
+        outbox.add(connection, channel, [Entry("a", b"1", receipt=f"{int(time.time()) * 1000}.a")])
     viewer = staff("view_dashboard")
     assert "outbox row" not in text_of(viewer.get(DASHBOARD))
-    OutboxMessage.objects.update(extras=f'{{"published": "{int(time.time() - 3600) * 1000}"}}')
+    OutboxMessage.objects.update(receipt=f"{int(time.time() - 3600) * 1000}.a")
 
     text = text_of(viewer.get(DASHBOARD))
 

@@ -13,7 +13,7 @@ from django.utils import timezone
 from reliable_pubsub.admin import tables
 from reliable_pubsub.content.records import Entry
 from reliable_pubsub.models import OutboxMessage, ProcessedMessage
-from reliable_pubsub.outbox import rows as outbox
+from reliable_pubsub.outbox.tables import rows as outbox
 from tests.support.admin import APP, HOSTILE, SHOWN, staff, text_of
 
 pytestmark = pytest.mark.django_db

@@ -150,7 +150,7 @@ def handle(message, **kwargs):
 
 def test_a_pause_just_before_the_listeners_sweep_gets_the_credit_for_it(project, client):
     receivers = f"""{COLLECT_SLOWLY}{NOTE_EVERY_MESSAGE}
-from reliable_pubsub.publishing import intake
+from reliable_pubsub.plain import intake
 
 def pause_then_sweep(channel, sweep=intake.sweep_batch):
     if is_open("armed") and not is_open("paused"):

@@ -9,9 +9,8 @@ from django.utils.translation import gettext_lazy
 
 from reliable_pubsub import InvalidMessage, Outgoing, apublish, publish, publish_many
 from reliable_pubsub.conf import get_config
-from reliable_pubsub.outbox import relay
 from tests.support.by_hand import pubsub
-from tests.support.shop import Effect, effects, leave_rows, on_sqlite, rows, stored
+from tests.support.shop import Effect, effects, leave_rows, on_sqlite, rows, stored, sweep
 
 tenant = ContextVar("tenant", default="acme")
 
@@ -64,7 +63,7 @@ def test_it_runs_at_the_call_and_not_in_the_relay(shop):
     leave_rows()
     tenant.reset(token)
 
-    relay.relay_all()
+    sweep()
 
     assert [each.headers["tenant"] for each in stored()] == ["caller"]
 

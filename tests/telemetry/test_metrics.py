@@ -199,7 +199,7 @@ def test_troubles_are_those_of_health_and_a_hung_look_for_them_spoils_no_scrape(
         def handle(message, **kwargs):
             if message.data == "hang the database":
                 troubles.PATIENCE = 0.1
-                status.outbox.channels_with_rows = lambda: wait_at("never")
+                status.databases.has_outbox = lambda alias: wait_at("never")
             note(message)
     """)
     _, port = serve(project)

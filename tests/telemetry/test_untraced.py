@@ -76,7 +76,7 @@ def traced_selects(project):
 def test_only_a_receivers_queries_are_traced(instrumented):
     project, port = instrumented, free_port()
     consumer = project.consumer("--metrics-port", str(port), "--concurrency", "2")
-    project.wait_for_notes(1, "pubsub-relay")
+    project.wait_for_notes(1, "pubsub-sweeper")
     samples(port)
     project.wait_for_notes(1, "pubsub-troubles")
     publish("orders", 1)
@@ -107,7 +107,7 @@ def test_a_publishers_thread_adds_nothing_to_the_trace_that_started_it(instrumen
     project.wait_for_notes(1, "published")
 
     redis.flush()  # The thread sends the row again.
-    project.wait_for_notes(2, "pubsub-outbox")
+    project.wait_for_notes(2, "pubsub-sweeper")
     project.open_gate("end")
 
     assert publisher.wait_for_exit() == 0

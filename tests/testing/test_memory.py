@@ -12,7 +12,7 @@ from django.urls import reverse
 from reliable_pubsub import InvalidMessage, PublishError, Reject, Retry, publish, publish_many
 from reliable_pubsub.content.records import Entry
 from reliable_pubsub.models import OutboxMessage, ProcessedMessage
-from reliable_pubsub.outbox import rows as outbox
+from reliable_pubsub.outbox.tables import rows as outbox
 from reliable_pubsub.signals import message_dead, message_failed, message_received
 from reliable_pubsub.testing import capture_published
 from tests.support.in_process import burst, connected, data_of, drain
