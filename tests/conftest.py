@@ -74,6 +74,15 @@ def project(tmp_path, redis, settings, django_db_setup, django_db_blocker):
         made = Project(tmp_path, redis, settings)
         yield made
         made.close()
+        _empty_outbox(connections["default"])
+
+
+def _empty_outbox(connection):
+    """Django makes the tables only if one of the chosen tests asks for a database."""
+    existing = connection.introspection.table_names()
+    for table in (tables.outbox_table, tables.timer_table, tables.seat_table):
+        if table.model._meta.db_table in existing:
+            table.on(connection).delete()
 
 
 def _database_server(kind):

@@ -61,14 +61,14 @@ publish("orders", {}, id=uuid4(), delay=timedelta(minutes=30))
 publish("orders", {}, at=datetime.now(UTC))
 publish("orders", {}, id=1.5)  # wrong
 assert_type(publish_many("orders", [{}, Outgoing({}, id=1, delay=0.5)]), list[str])
-assert_type(cancel("orders", 1001), bool | None)
+assert_type(cancel("orders", 1001), bool)
 assert_type(recover_lost_messages("orders"), int)
 
 
 async def view() -> None:
     assert_type(await apublish("orders", {}, id=1001, delay=60), str)
     assert_type(await apublish_many("orders", [{}]), list[str])
-    assert_type(await acancel("orders", "a"), bool | None)
+    assert_type(await acancel("orders", "a"), bool)
 
 
 with capture_published() as published:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from ..conf import Channel
+from ..content.identity import new_id
 from ..content.records import Delivery, Entry, Failure, Record
 from ..content.timing import Cancellation, Delayed
 from ..telemetry.log import about, logger
@@ -43,6 +44,7 @@ class Store:
         self._skipped = 0.0
         self._uncommitted: deque[_Call] = deque()
         self._timers, self._ids = Timers(), TakenIds()
+        self._ever_freed: set[tuple[str, str]] = set()  # By channel and name.
         self._positions = itertools.count()
         self._streams: dict[str, list[tuple[int, int, Entry]]] = {}
         self._groups: dict[tuple[str, str], _Group] = {}
@@ -142,6 +144,7 @@ class Store:
         if isinstance(call.what, Cancellation):
             self._timers.cancel(call.channel, call.what)
             self._ids.free(call.channel, call.what.name)
+            self._ever_freed.add((call.channel.name, call.what.name))
         elif isinstance(call.what, Delayed):
             first = self._timers.set(call.channel, call.what, call.made_at, call.due)
             if first and first.checksum != call.what.checksum:
@@ -157,11 +160,18 @@ class Store:
         is_debounced = isinstance(entry, Delayed) and entry.debounce_key
         first = None if is_debounced else self._ids.take(channel, entry, at)
         if first is None:
+            if is_debounced or (channel.name, entry.name) in self._ever_freed:
+                entry = _as_new_to_the_log(entry)
             # Positions run across channels, so that a flow can keep the order of publishing.
             stored = (next(self._positions), int(at * 1000), entry)
             self._streams.setdefault(channel.name, []).append(stored)
         elif first.checksum != entry.checksum:
             log_conflict(channel, entry)
+
+
+def _as_new_to_the_log(entry: Entry) -> Entry:
+    details = msgspec.structs.replace(entry.details, occurrence=new_id())
+    return msgspec.structs.replace(entry, details=details)
 
 
 def log_conflict(channel: Channel, entry: Entry) -> None:

@@ -1,7 +1,7 @@
 """The in-memory broker's timers and ids, which follow the rules of the real ones."""
 
-import copy
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..conf import Channel
@@ -9,11 +9,10 @@ from ..content.records import Entry
 from ..content.timing import Cancellation, Delayed
 
 
+@dataclass
 class TakenIds:
-    def __init__(self) -> None:
-        self._taken: dict[
-            tuple[str, str], tuple[float, Entry]
-        ] = {}  # Each until when, and by what.
+    # By channel and name: until when, and by what.
+    _taken: dict[tuple[str, str], tuple[float, Entry]] = field(default_factory=dict)
 
     def holder(self, channel: Channel, entry: Entry, now: float) -> Entry | None:
         until, first = self._taken.get((channel.name, entry.name), (0, None))
@@ -30,9 +29,7 @@ class TakenIds:
         self._taken.pop((channel.name, name), None)
 
     def copy(self) -> "TakenIds":
-        twin = TakenIds()
-        twin._taken = self._taken.copy()
-        return twin
+        return TakenIds(self._taken.copy())
 
 
 class Timer(NamedTuple):
@@ -41,16 +38,15 @@ class Timer(NamedTuple):
     entry: Delayed
 
 
+@dataclass
 class Timers:
-    def __init__(self) -> None:
-        self._waiting: dict[tuple[str, ...], Timer] = {}  # By slot, in the order of their setting.
-        self._fired = TakenIds()
-        self._none_due_before = float("inf")
+    # By slot, in the order of their setting.
+    _waiting: dict[tuple[str, ...], Timer] = field(default_factory=dict)
+    _fired: TakenIds = field(default_factory=TakenIds)
+    _none_due_before: float = float("inf")
 
     def copy(self) -> "Timers":
-        twin = copy.copy(self)
-        twin._waiting, twin._fired = self._waiting.copy(), self._fired.copy()
-        return twin
+        return Timers(self._waiting.copy(), self._fired.copy(), self._none_due_before)
 
     def id_for(self, channel: Channel, entry: Delayed) -> str:
         waiting = self._waiting.get(_slot(channel, entry))

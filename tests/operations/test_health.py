@@ -287,8 +287,18 @@ def test_a_process_that_finds_redis_empty_leaves_word(project, redis, witness):
     wait_for(lambda: "data_lost" in [each.kind for each in health.troubles_of()], 10)
 
 
-def test_scheduled_messages_fill_the_backlog_and_need_a_consumer_once_they_are_due(project):
-    project.configure({"orders": {"MAX_BACKLOG": 2}})
+def test_a_timer_that_no_sweeper_fires_is_unhealthy(project):
+    publish("orders", 1, delay=3600)
+    assert is_content()
+
+    publish("orders", 2, delay=0.05)
+
+    wait_for(lambda: "backlog_old" in kinds(max_age=1))
+    assert "a scheduled message is overdue by" in reasons("--max-age", "1")[0]
+
+
+def test_timers_in_redis_fill_the_backlog_and_need_a_consumer_once_they_are_due(project):
+    project.configure({"orders": {"MAX_BACKLOG": 2, "OUTBOX": False}})
     publish("orders", 1, delay=3600)
     assert is_content()
     assert "orders: 1 scheduled, the next in 60m" in pubsub("status").out

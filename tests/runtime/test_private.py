@@ -4,7 +4,9 @@ import asyncio
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import redis as redis_py
@@ -22,7 +24,8 @@ from tests.support.shop import end_sessions, on_postgres, threads
 def test_no_other_module_uses_a_private_name_of_a_library():
     # The standard library's, a model's documented _meta, and the package's own.
     allowed = {"_exit", "_current_frames", "_actions", "_SubParsersAction", "_meta", "_add"}
-    undocumented = r"run_on_commit|atomic_blocks|health_check_done|threadlocal|loop_thread_\w+"
+    undocumented = r"run_on_commit|run_and_clear_commit_hooks|atomic_blocks|health_check_done"
+    undocumented += r"|threadlocal|loop_thread_\w+"
     found = {
         (path.name, name)
         for path in Path(reliable_pubsub.__file__).parent.rglob("*.py")
@@ -63,6 +66,36 @@ def test_atomic_commits_through_the_wrapper_before_any_callback(transactional_db
     with transaction.atomic():
         transaction.on_commit(lambda: calls.append("callback"))
     assert calls == [None, "callback"]
+
+
+def test_callbacks_of_a_kind_run_last_even_after_an_error(transactional_db):
+    calls, own = [], connections.create_connection("default")
+    private.run_callbacks_last(own, partial)
+    private.run_callbacks_last(own, partial)
+    with mock.patch.object(transaction, "get_connection", return_value=own):
+        with pytest.raises(ZeroDivisionError), transaction.atomic():
+            transaction.on_commit(partial(calls.append, "last"))
+            transaction.on_commit(lambda: calls.append("first"))
+            transaction.on_commit(lambda: 1 / 0)
+        with transaction.atomic():
+            pass
+    assert calls == ["first", "last"]
+
+
+def test_the_commit_epoch_changes_with_each_commit_and_rollback(transactional_db):
+    with transaction.atomic():
+        first = private.commit_epoch(connection)
+        with transaction.atomic():
+            transaction.on_commit(lambda: None)
+        assert private.commit_epoch(connection) is first
+        with transaction.atomic():
+            transaction.set_rollback(True)
+        assert (second := private.commit_epoch(connection)) is not first
+    with transaction.atomic():
+        assert (third := private.commit_epoch(connection)) is not second
+        transaction.set_rollback(True)
+    with transaction.atomic():
+        assert private.commit_epoch(connection) is not third
 
 
 def test_sqlite_takes_a_default_transaction_mode(transactional_db, monkeypatch):

@@ -123,7 +123,7 @@ def test_cancelling_follows_its_transaction_and_frees_the_id(connect):
         publish("mail", name, id=name, delay=60)
     assert (cancel("mail", "a"), cancel("mail", "a")) == (True, False)
     with transaction.atomic():
-        assert cancel("mail", "b") is None
+        assert cancel("mail", "b") is True
         publish("mail", "b again", id="b", delay=90)
     with suppress(ZeroDivisionError), transaction.atomic():
         cancel("mail", "c")

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -12,10 +13,11 @@ from django.contrib.auth.models import Group
 from django.db import transaction
 from django.test import TestCase, override_settings
 
-from reliable_pubsub import InvalidMessage, Reject, apublish, publish, publish_many
+from reliable_pubsub import InvalidMessage, Reject, apublish, cancel, publish, publish_many
 from reliable_pubsub.models import OutboxMessage, ProcessedMessage
 from reliable_pubsub.signals import message_received
 from reliable_pubsub.testing import capture_published, deliver
+from tests.support.delays import soon
 
 
 @dataclass
@@ -103,6 +105,35 @@ def test_a_rollback_takes_its_messages_back(request, database_fixture):
 
     assert data(published) == ["kept"]
     assert not OutboxMessage.objects.exists()
+
+
+def test_a_capture_shows_delays():
+    with capture_published() as published:
+        publish("orders", "now")
+        publish("orders", "later", delay=90, debounce_key=7)
+        publish("orders", "then", at=(when := soon(3600)))
+
+    later, then = published.delayed
+    assert data(published) == ["now", "later", "then"]
+    assert (later.message, later.delay) == (published[1], timedelta(seconds=90))
+    assert (later.debounce_key, then.debounce_key) == ("7", None)
+    assert when <= then.due <= when + timedelta(milliseconds=1)
+
+
+@pytest.mark.parametrize("database_fixture", ["db", "transactional_db"])
+def test_a_capture_shows_the_cancellations_that_stand(request, database_fixture):
+    request.getfixturevalue(database_fixture)
+    with capture_published() as published:
+        publish("orders", 1, id=7, delay=60)
+        with suppress(KeyError), transaction.atomic():
+            publish("orders", 2, id="undone", delay=60)
+            assert cancel("orders", 7)
+            raise KeyError
+        answers = [cancel("orders", id) for id in (7, 7, "undone")]
+
+    assert answers == [True, False, False]
+    assert published.cancelled == [("orders", "7"), ("orders", "7"), ("orders", "undone")]
+    assert [each.message.id for each in published.delayed] == ["7"]
 
 
 def test_deliver_runs_every_receiver_and_raises_the_first_error(connect):

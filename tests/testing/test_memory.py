@@ -85,7 +85,7 @@ def test_only_what_has_committed_is_delivered(either):
     transaction.set_autocommit(True)
     with transaction.atomic():
         publish("orders", "kept")
-    assert data_of(drain()) == ["by hand", "kept"]
+    assert sorted(data_of(drain())) == ["by hand", "kept"]  # The first is left to the sweeper.
 
 
 @pytest.mark.parametrize("fixture", ["db", "transactional_db"])

@@ -10,7 +10,7 @@ from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.loader import MigrationLoader
 
 from reliable_pubsub.migrations import _online
-from tests.support.shop import connected, on_postgres, on_servers, threads
+from tests.support.shop import connected, on_postgres, on_servers, on_sqlite, threads
 from tools.testbed.waiting import wait_for
 
 APP = "reliable_pubsub"
@@ -240,3 +240,25 @@ def test_the_replacement_also_runs_in_a_callers_transaction():
         assert ask("SHOW lock_timeout") == ["0"]
 
     assert schema() == expected
+
+
+def test_the_new_tables_come_and_go_and_leave_the_released_outbox_alone():
+    migrate("0004")
+    with connection.cursor() as cursor:
+        add_row_as_the_first_release_does(cursor)
+    before = our_tables(), schema()
+
+    migrate("0005")
+    assert len(our_tables()) == len(before[0]) + 3
+    migrate("0004")
+
+    assert (our_tables(), schema()) == before
+    migrate()
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT message_id FROM {OUTBOX}")
+        assert list(cursor.fetchall()) == [("a",)]
+
+
+@on_sqlite
+def test_the_models_need_no_further_migration():
+    call_command("makemigrations", APP, "--check", "--dry-run", verbosity=0)

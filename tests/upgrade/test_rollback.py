@@ -47,7 +47,7 @@ def site(site_with_database):
 
 
 @on_postgres
-def test_the_last_release_finishes_what_the_present_code_stored_and_hands_back(site):
+def test_the_last_release_finishes_what_the_present_code_left_in_redis_and_hands_back(site):
     released = site.release(LAST_RELEASE)
     released.open_gate("upgraded")  # Its receivers succeed.
     call_command("migrate", "reliable_pubsub", verbosity=0)
@@ -62,8 +62,9 @@ def test_the_last_release_finishes_what_the_present_code_stored_and_hands_back(s
 
     released.python(script(AFTER_THE_ROLLBACK))
     old = released.consumer()
-    site.wait_until_handled(ids)
+    site.wait_until_handled([id for id in ids if id != "outbox"])
     assert old.stop() == 0
+    assert state_of("mail", "outbox") == "outbox"  # The new tables wait for the next upgrade.
 
     new = site.present.consumer()
     assert state_of("timers", "later") == "scheduled"

@@ -126,7 +126,8 @@ class _Setting:
 
     def take_free_slots(self, entries: Sequence[Delayed]) -> Sequence[Delayed]:
         """Return the entries that may have found their slots taken."""
-        vendor, rows = self._connection.vendor, [self._values_of(entry) for entry in entries]
+        vendor, name = self._connection.vendor, self._channel.name
+        rows = [self._values_of(entry, _slot_of(name, entry)) for entry in entries]
         tail = _SKIP_TAKEN_SLOTS.get(vendor, " ON CONFLICT (slot) DO NOTHING")
         written = columns.insert(table, self._connection, _COLUMNS, rows, tail)
         # MySQL counts the skipped rows too.
@@ -169,20 +170,19 @@ class _Setting:
             self.for_outbox.append(Entry(entry.id, entry.body, details=entry.details))
 
     def _overwrite(self, row: _Slot, entry: Delayed) -> None:
-        body, *others = self._values_of(entry)
+        body, *others = self._values_of(entry, row.slot)
         assignments = ", ".join(f"{name} = %s" for name in _COLUMNS[1:])
         table.update(self._connection, [row.pk], f"{assignments}, ending = ''", others)
         columns.write_body(table, self._connection, row.pk, body)
 
-    def _values_of(self, entry: Delayed) -> columns.Values:
+    def _values_of(self, entry: Delayed, slot: str) -> columns.Values:
         name, details = self._channel.name, entry.details
         shared = columns.values_of(entry, name, databases.identity(self._connection))
         scope: str | None = details.scope
         set_at = _next_set_at()
         if self._are_converted:  # They keep their time, and their order within a millisecond.
             scope, set_at = None, details.published * 10**6 + next(_converted) % 10**6
-        slot, state = _slot_of(name, entry), State.WAITING.value
-        return (*shared, scope, slot, state, details.due, set_at, entry.checksum)
+        return (*shared, scope, slot, State.WAITING.value, details.due, set_at, entry.checksum)
 
 
 def _lock(connection: Any, condition: str, values: Sequence[Any]) -> list[_Slot]:
