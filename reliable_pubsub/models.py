@@ -76,7 +76,7 @@ class ProcessedMessage(models.Model):
 
 
 class OutboxMessage(models.Model):
-    """A message that is kept until every group has finished it. See outbox/rows.py."""
+    """A message that is kept until every group has finished it. See outbox/tables/rows.py."""
 
     channel = NameField(max_length=200)
     message_id = NameField(max_length=MAX_ID_LENGTH)
@@ -103,7 +103,7 @@ class OutboxMessage(models.Model):
 
 
 class Timer(models.Model):
-    """A delayed message, and for DEDUP_TTL afterwards a mark of its id. See outbox/timers.py."""
+    """A delayed message, and for DEDUP_TTL afterwards a mark of its id. See outbox/tables/."""
 
     channel = NameField(max_length=200)
     message_id = NameField(max_length=MAX_ID_LENGTH)
@@ -138,7 +138,7 @@ class Timer(models.Model):
 
 
 class SweeperSeat(models.Model):
-    """Says which process sweeps a channel's outbox, and keeps its notes. See outbox/seats.py."""
+    """Says which process sweeps a channel's outbox, and keeps its notes. See outbox/tables/."""
 
     channel = NameField(max_length=200, primary_key=True)
     holder = models.CharField(max_length=32, default="")
@@ -157,7 +157,7 @@ class SweeperSeat(models.Model):
 
 
 class FormerOutboxMessage(models.Model):
-    """The outbox of 0.1.0 and 0.2.0, which may still write to it. See outbox/old_formats.py."""
+    """The outbox of 0.1.0 and 0.2.0, which may still write to it. See outbox/sweeping/."""
 
     channel = NameField(max_length=200)
     message_id = NameField(max_length=MAX_ID_LENGTH)

@@ -24,6 +24,7 @@ class Delayed(Entry, gc=False):
 
     debounce_key: str = ""
     wait: int = 0  # In ns, as the caller gave it.
+    set_at: int = 0  # In ns. It orders timers that are due together.
 
 
 class Cancellation(msgspec.Struct, frozen=True):

@@ -74,3 +74,10 @@ def read_committed(connection: Any) -> Iterator[None]:
             yield
     else:
         yield
+
+
+@contextmanager
+def atomic(connection: Any) -> Iterator[None]:
+    """Join the open transaction, or else begin one at that level."""
+    with read_committed(connection), transaction.atomic(connection.alias, savepoint=False):
+        yield

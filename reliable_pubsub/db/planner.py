@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from django.db import transaction
-
-from .isolation import read_committed
+from . import isolation
 from .tables import fetch
 
 # A step that is ruled out looks so costly that PostgreSQL would otherwise compile the query.
@@ -20,7 +18,7 @@ def on_indexes(connection: Any) -> Iterator[None]:
         yield
         return
     is_nested = not connection.get_autocommit()
-    with read_committed(connection), transaction.atomic(connection.alias, savepoint=False):
+    with isolation.atomic(connection):
         before = _configure(connection, ["off"] * len(_RULED_OUT))
         yield
         if is_nested:  # They would last to the end of the outer transaction.

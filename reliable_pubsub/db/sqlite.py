@@ -10,8 +10,9 @@ from django.db import OperationalError
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 
+from ..conf import get_config
 from ..runtime import private
-from .tables import aliases_in_use
+from .tables import aliases_in_use, seat_table
 
 LONGEST_TURN = 1.0
 GAP = 0.12  # A writer that waits for the lock tries again at least every 0.1 s.
@@ -29,8 +30,13 @@ def _wait_for_the_write_lock(connection: Any, **kwargs: Any) -> None:
     if connection.vendor == "sqlite" and not connection.is_in_memory_db():
         # Settings and routers that raise do so again where they are needed. Connecting must work.
         with suppress(Exception):
-            if connection.alias in aliases_in_use():
+            if _is_written_to(connection.alias):
                 private.default_to_immediate(connection)
+
+
+def _is_written_to(alias: str) -> bool:
+    is_any_swept = any(channel.outbox for channel in get_config().channels.values())
+    return alias in aliases_in_use() or (is_any_swept and seat_table.exists(alias))
 
 
 class WriteTurns:

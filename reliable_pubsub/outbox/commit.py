@@ -14,6 +14,7 @@ from ..conf import Channel
 from ..content.identity import new_id
 from ..content.records import Details, Entry
 from ..content.timing import Delayed
+from ..db import isolation
 from ..db.boundary import has_failed_transaction
 from ..db.transactions import after_commit
 from ..runtime import private
@@ -32,7 +33,7 @@ def store(connection: Any, channel: Channel, entries: Sequence[Entry], has_delay
     columns.refuse_oversized(connection, entries)
     background.start(connection.alias)
     is_alone = not has_delays or connection.in_atomic_block
-    with nullcontext() if is_alone else transaction.atomic(connection.alias):
+    with nullcontext() if is_alone else isolation.atomic(connection):
         written = _written_on(connection, channel)
         if has_delays:
             with transaction.mark_for_rollback_on_error(connection.alias):
@@ -46,7 +47,8 @@ def store(connection: Any, channel: Channel, entries: Sequence[Entry], has_delay
 def then(connection: Any, channel: Channel, function: Callable[[], object]) -> None:
     """Call the function after the commit, between the messages written so far and later ones."""
     _watch_of(connection).written.pop(channel, None)
-    after_commit(connection, function)
+    with isolation.atomic(connection):  # With autocommit switched off, on_commit() needs a block.
+        after_commit(connection, function)
 
 
 class _Written:

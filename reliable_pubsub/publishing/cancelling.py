@@ -11,6 +11,7 @@ from django.db import connections
 from ..broker import schedule
 from ..conf import Channel
 from ..content.timing import Cancellation
+from ..db import isolation
 from ..db.tables import outbox_table, seat_table
 from ..db.transactions import open_transactions
 from ..exceptions import BrokerError, PublishError, PublishUncertain
@@ -51,21 +52,20 @@ def _cancel_in_tables(
     others = [] if using else [each for each in databases.candidates() if each != first]
     try:
         routing.require_tables(channel, first, "cancel()")
-        if _cancel_in_table(connections[first], channel, cancellation, joined):
-            return True
+        is_withdrawn = _cancel_in_table(connections[first], channel, cancellation, joined)
     except DatabaseError as error:
         if first in transactions:
             raise  # The caller's transaction is broken, as by any other query of theirs.
         raise PublishError(f"The timers of {channel.name!r} can't be changed: {error}") from error
-    if any(_cancel_elsewhere(alias, channel, cancellation, joined) for alias in others):
-        return True
+    is_withdrawn = is_withdrawn or any(
+        _cancel_elsewhere(alias, channel, cancellation, joined) for alias in others
+    )
 
     free_in_redis = partial(_free_in_redis, channel, cancellation)
     if not joined:
-        return free_in_redis
-    if joined.in_atomic_block:
-        commit.then(joined, channel, free_in_redis)
-    return False
+        return lambda: free_in_redis() or is_withdrawn
+    commit.then(joined, channel, free_in_redis)
+    return is_withdrawn
 
 
 def _cancel_elsewhere(
@@ -86,35 +86,21 @@ def _cancel_in_table(
     connection: Any, channel: Channel, cancellation: Cancellation, joined: Any
 ) -> bool:
     def cancel() -> bool:
-        is_withdrawn = timers.cancel(connection, channel, cancellation)
-        return is_withdrawn or _cancel_unconverted(connection, channel, cancellation, joined)
+        with isolation.atomic(connection):
+            # In this order, a timer that is being converted is found in one table or the other.
+            was_unconverted = old_formats.cancel(connection, channel, cancellation)
+            return timers.cancel(connection, channel, cancellation) or was_unconverted
 
     if not joined or not connection.get_autocommit():
         return cancel()
     # The caller's transaction is on another database, and may yet be rolled back.
-    own = [
-        each
-        for each in timers.with_id(connection, channel.name, cancellation.id)
-        if each.details.scope == cancellation.scope
-    ]
-    if own:
+    # If that one has no outbox, the transaction's own timers come here after its commit.
+    states = timers.states_of(connection, channel, cancellation)
+    if states or not databases.takes_rows(joined.alias):
         routing.on_commit(
             joined, channel, partial(_or_publish_error, cancel), cancellation.id, "cancelled"
         )
-    return any(each.state != timers.State.MARK for each in own)
-
-
-def _cancel_unconverted(
-    connection: Any, channel: Channel, cancellation: Cancellation, joined: Any
-) -> bool:
-    """0.2.0 has such a timer in Redis too."""
-    if not old_formats.cancel(connection, channel, cancellation):
-        return False
-    if joined and joined.in_atomic_block:
-        commit.then(joined, channel, partial(_free_in_redis, channel, cancellation))
-    else:
-        _free_in_redis(channel, cancellation)
-    return True
+    return any(state != timers.State.MARK for state in states)
 
 
 def _or_publish_error(function: Callable[[], object]) -> None:
@@ -128,7 +114,7 @@ def _free_in_redis(channel: Channel, cancellation: Cancellation) -> bool:
     """
     Free the id for a message that has no delay, and withdraw a timer that waits in Redis.
 
-    One does if it was set while the channel had no outbox. An outage fails no caller for this.
+    One does if 0.2.0 set it, or the channel had no outbox then. An outage fails no caller for this.
     """
     try:
         deadline = monotonic() + sending.PATIENCE

@@ -13,6 +13,7 @@ from ..db.tables import outbox_table, seat_table
 from ..db.transactions import after_commit
 from ..exceptions import PublishError
 from ..outbox import commit, sending
+from ..outbox.tables import databases
 from ..telemetry.log import about, logger
 from . import direct
 from .batch import Batch
@@ -44,7 +45,7 @@ def _with_the_commit(batch: Batch, transactions: Transactions) -> bool:
         way = _detour_outside_transactions(channel, batch.has_delays)
         return way is not None and way(batch, transactions)
     connection = chosen_transaction(channel, transactions)
-    if channel.outbox and seat_table.exists(connection.alias):
+    if channel.outbox and databases.takes_rows(connection.alias):
         commit.store(connection, channel, batch.entries, batch.has_delays)
     elif channel.outbox:
         require_tables(channel, outbox_table.alias, "Publishing inside a transaction")
@@ -84,7 +85,7 @@ def _store(batch: Batch, alias: str) -> None:
 
 def outbox_alias(using: str | None) -> str:
     """Return the database whose outbox a call uses, if it joins no transaction."""
-    return using if using and seat_table.exists(using) else outbox_table.alias
+    return using if using and databases.takes_rows(using) else outbox_table.alias
 
 
 def chosen_transaction(channel: Channel, transactions: Transactions) -> Any:
@@ -93,7 +94,9 @@ def chosen_transaction(channel: Channel, transactions: Transactions) -> Any:
     if usual:
         return usual
     with_outbox = (
-        each for each in transactions.values() if channel.outbox and seat_table.exists(each.alias)
+        each
+        for each in transactions.values()
+        if channel.outbox and databases.takes_rows(each.alias)
     )
     return next(with_outbox, None) or next(iter(transactions.values()))
 

@@ -52,6 +52,7 @@ def test_another_alias_with_autocommit_off_holds_no_message_back(shop, other, ou
 
 @on_sqlite
 def test_a_manual_transaction_that_cannot_hold_the_row_is_refused_by_name(shop, other):
+    shop.configure({"orders": {"OUTBOX": False}})
     transaction.set_autocommit(False, other)
 
     with pytest.raises(PublishError, match=r"'other'.*set_autocommit"):

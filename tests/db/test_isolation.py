@@ -6,7 +6,7 @@ import threading
 import pytest
 from django.db import DatabaseError, connection, transaction
 
-from reliable_pubsub import Outgoing, Reject, publish, publish_many, recover_lost_messages
+from reliable_pubsub import Outgoing, Reject, cancel, publish, publish_many, recover_lost_messages
 from reliable_pubsub.signals import batch_received
 from tests.support import in_process
 from tests.support.in_process import burst, dead_letters
@@ -92,6 +92,9 @@ def test_we_leave_no_read_locks_for_others_to_conflict_with(shop, serializable):
     def work():
         assert recover_lost_messages() == 1
         publish("orders", {"key": "k"})
+        for _ in range(2):
+            timer = publish("orders", {"key": "k"}, delay=60, debounce_key="k")
+        assert cancel("orders", timer) and not cancel("orders", "unknown")
         assert [run_logged("a", at) for at in (0, 2 * HOUR)] == [False, True]
         pubsub("prune", "--older-than", "30d", "--noinput")
 

@@ -7,7 +7,7 @@ import pytest
 from django.db import connection, transaction
 
 from reliable_pubsub import publish, publish_many
-from tests.support.shop import Effect, effects, on_sqlite, rows
+from tests.support.shop import Effect, connected, effects, on_sqlite, rows
 from tools.testbed.waiting import wait_for
 
 pytestmark = on_sqlite
@@ -68,9 +68,11 @@ def takes_the_write_lock(alias="default"):
     return False
 
 
-def test_only_a_database_that_we_write_to_and_that_has_no_mode_is_changed(shop, other):
-    assert takes_the_write_lock()
-    assert not takes_the_write_lock(other)
+def test_only_a_database_that_we_write_to_and_that_has_no_mode_is_changed(shop, other, tmp_path):
+    transaction.get_connection(other).close()  # It connected before it had an outbox.
+    assert takes_the_write_lock() and takes_the_write_lock(other)
+    with connected("legacy", shop.database | {"NAME": str(tmp_path / "legacy")}):
+        assert not takes_the_write_lock("legacy")
 
     shop.configure({"orders": {"OUTBOX": False}})
     connection.close()

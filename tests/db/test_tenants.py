@@ -93,6 +93,7 @@ def test_everything_works_in_a_tenants_schema(tenants):
         "with transaction.atomic(): publish('logged', 1, id='sent')\n"
         "with transaction.atomic(): publish('logged', 2); transaction.set_rollback(True)\n"
         "with transaction.atomic(): publish('logged', 3, id='left'); connection.run_on_commit = []"
+        "\nimport os; os._exit(0)"
     )
     [row] = json.loads(as_tenant("call_command('pubsub', 'status', 'logged', '--json')"))
     assert row["outbox"] == 1

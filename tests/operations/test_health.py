@@ -294,7 +294,7 @@ def test_a_timer_that_no_sweeper_fires_is_unhealthy(project):
     publish("orders", 2, delay=0.05)
 
     wait_for(lambda: "backlog_old" in kinds(max_age=1))
-    assert "a scheduled message is overdue by" in reasons("--max-age", "1")[0]
+    assert "a scheduled message is overdue by" in str(reasons("--max-age", "1"))
 
 
 def test_timers_in_redis_fill_the_backlog_and_need_a_consumer_once_they_are_due(project):

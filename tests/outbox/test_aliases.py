@@ -98,3 +98,61 @@ def test_a_replica_is_left_alone_and_an_unrelated_database_that_is_down_is_a_war
             "Warning: orders: the outbox can't be read, in database 'reports'"
             in pubsub("health").out
         )
+
+
+@on_postgres
+def test_a_transaction_on_a_replica_is_not_written_to(shop, database):
+    read_only = database | {"OPTIONS": {"options": "-c default_transaction_read_only=on"}}
+
+    with connected("replica", read_only), transaction.atomic("replica"):
+        publish("orders", 1, id="a")
+        publish("orders", 1, id="b", using="replica")
+        assert stored_ids() == []
+
+    assert stored_ids() == ["a", "b"]
+
+
+class OnlyDefault:
+    def allow_migrate(self, db, app_label, **hints):
+        return db == "default"
+
+
+@on_sqlite
+def test_no_row_goes_to_a_database_that_is_not_swept(shop, other, settings):
+    settings.DATABASE_ROUTERS = [OnlyDefault()]  # It came after the migration.
+
+    with transaction.atomic(other):
+        publish("orders", 1, id="a", delay=0)
+    publish("orders", 1, id="b", delay=0, using=other)
+
+    sweep()
+    assert stored_ids() == ["a", "b"]
+
+
+@on_sqlite
+def test_a_transaction_on_a_database_with_no_tables_can_cancel_its_own_timer(shop, tmp_path):
+    entry = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(tmp_path / "legacy.sqlite3")}
+    with connected("legacy", entry):
+        with transaction.atomic("legacy"):
+            cancel("orders", publish("orders", 1, delay=60))
+
+        assert scheduled_ids() == []
+
+
+@on_sqlite
+def test_a_router_that_raises_for_a_while_ends_no_thread(shop, other, settings, caplog):
+    class Moody:
+        error = LookupError("no tenant")
+
+        def allow_migrate(self, db, app_label, **hints):
+            if self.error:
+                raise self.error
+
+    leave_row("default", "a")
+    settings.DATABASE_ROUTERS = [router := Moody()]
+    shop.sweep_in_background()
+    wait_for(lambda: "no tenant" in caplog.text, 5)
+
+    router.error = None
+
+    wait_for(lambda: stored_ids() == ["a"], 10)

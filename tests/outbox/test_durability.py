@@ -8,7 +8,7 @@ import pytest
 from django.db import connection, transaction
 
 from reliable_pubsub import Outgoing, publish, publish_many, recover_lost_messages
-from reliable_pubsub.broker import receipts
+from reliable_pubsub.broker import admission, receipts
 from reliable_pubsub.conf import get_config
 from reliable_pubsub.models import OutboxMessage
 from reliable_pubsub.outbox.sweeping import bursts
@@ -253,6 +253,31 @@ def test_a_second_loss_in_the_middle_of_the_first_keeps_the_order(shop, redis):
     sweep()
 
     assert stored_ids() == ids
+
+
+@on_sqlite
+@pytest.mark.parametrize("state", ["lost", "new"])
+def test_a_failover_that_loses_only_what_the_sweeper_has_just_sent(shop, redis, client, state):
+    ids = leave_rows(items=range(600))
+    if state == "lost":
+        sweep()
+        redis.flush()
+    admit_rows, calls = admission.admit_rows, []
+
+    def admit_and_fail_over(*args, **kwargs):
+        calls.append({key: client.dump(key) for key in client.scan_iter()})
+        result = admit_rows(*args, **kwargs)
+        if len(calls) == 1:
+            redis.flush()
+            for key, value in calls[0].items():
+                client.restore(key, 0, value)
+        return result
+
+    with mock.patch.object(admission, "admit_rows", admit_and_fail_over):
+        sweep()
+
+    is_whole_and_in_order = stored_ids() == ids
+    assert is_whole_and_in_order
 
 
 @on_sqlite

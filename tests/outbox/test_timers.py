@@ -119,6 +119,17 @@ def test_cancel_frees_a_fired_id_for_a_message_with_no_delay_too(shop):
 
 
 @on_sqlite
+def test_cancel_frees_an_id_that_both_a_message_and_a_timer_have(shop):
+    publish("orders", "first", id="a")
+    publish("orders", "timer", id="a", delay=60)
+
+    assert cancel("orders", "a")
+    publish("orders", "second", id="a")
+
+    assert data_of(drain()) == ["first", "second"]
+
+
+@on_sqlite
 @pytest.mark.own_redis
 def test_timers_need_no_redis_and_outlive_it(shop, redis):
     redis.stop()
@@ -148,8 +159,8 @@ def test_a_rollback_undoes_setting_and_cancelling(shop):
 
 def test_timers_that_are_due_together_keep_their_order_and_their_headers(shop):
     ids = [str(n) for n in range(1200, 0, -1)]
-    publish("orders", 1, id=ids[-1], delay=60)  # Its row is the oldest, and it is set last.
-    cancel("orders", ids[-1])
+    for id in (ids[-1], ids[-5]):  # Their rows are the oldest, and they are set among new ones.
+        cancel("orders", publish("orders", 1, id=id, delay=60))
     when = soon(0.5)
     for id in ids[:20]:
         publish("orders", 1, id=id, at=when, headers={"a": "é"})
@@ -253,6 +264,42 @@ def test_debouncing_keeps_the_first_time_and_the_last_body(shop):
     assert scheduled_ids() == []
 
 
+def test_a_calls_edits_of_one_key_take_work_in_proportion(shop):
+    values = []
+
+    def count_values(execute, sql, params, *more):
+        values.extend(params or ())
+        return execute(sql, params, *more)
+
+    with connection.execute_wrapper(count_values):
+        publish_many("orders", [Outgoing(n, delay=60, debounce_key="k") for n in range(200)])
+
+    assert len(values) < 200 * 50
+    assert [bytes(each.body) for each in Timer.objects.all()] == [b"199"]
+
+
+@on_servers
+@pytest.mark.parametrize("has_marks", [False, True])
+def test_transactions_with_different_timers_never_wait_for_each_other(shop, has_marks):
+    if has_marks:
+        publish_many("orders", [Outgoing(0, f"{name}0", delay=60) for name in "abc"])
+        publish_many("orders", [Outgoing(0, delay=60, debounce_key=name) for name in "abc"])
+    together = threading.Barrier(3)
+
+    def work(name):
+        with transaction.atomic():
+            for number in range(4):
+                cancel("orders", f"{name}{number}")
+                together.wait(5)
+                publish("orders", 1, id=f"{name}{number}", delay=60)
+                publish("orders", 1, delay=60, debounce_key=name)
+                publish_many("orders", [Outgoing(1, delay=60)] * 5)
+                together.wait(5)
+
+    with threads(3) as start:
+        assert [each.exception() for each in [start(work, name) for name in "abc"]] == [None] * 3
+
+
 @on_servers
 def test_a_steady_stream_of_edits_cannot_keep_a_timer_from_firing(shop):
     shop.sweep_in_background()
@@ -284,8 +331,8 @@ def test_large_bodies_pass_through_unchanged(shop):
     for body in (first, first):
         publish("orders", body, id="a", delay=0)
     for body in (first, second):
-        publish("orders", body, at=soon(0.01), debounce_key="k")
-    wait_until(soon(0.02))
+        publish("orders", body, delay=60, debounce_key="k")
+    Timer.objects.update(due=1)
 
     sweep()
 

@@ -49,6 +49,7 @@ class _Service:
         self.last_work_until: float | None = None  # Set once the process ends.
         self.has_looked = threading.Event()
         self._wake = threading.Event()
+        self._outage = Outage("No sweeper can start in this process")
         self._watcher = self.spawn("pubsub-outbox", self._watch)
 
     @property
@@ -79,9 +80,7 @@ class _Service:
         while is_first_look or self.is_wanted:
             is_first_look = False
             self._wake.clear()
-            with suppress(BrokerError, RuntimeError):  # Redis is down, or no thread can start.
-                self._try_failed_servers()
-                self._look_at_databases()
+            self._look()
             if not self.has_looked.is_set() and all(
                 each.has_begun for each in self.databases.values()
             ):
@@ -89,6 +88,18 @@ class _Service:
             self._wake.wait(look_interval() if self.is_wanted else 0)
         for database in self.databases.values():
             database.finish()
+
+    def _look(self) -> None:
+        try:
+            self._try_failed_servers()
+            self._look_at_databases()
+        except BrokerError:
+            pass  # Nothing can be sent, and whoever tries to send reports it.
+        except Exception as error:  # Such as a router's. No other thread would take our place.
+            if self.is_wanted:  # A process that is ending can start no thread.
+                self._outage.failed(error)
+        else:
+            self._outage.ended()
 
     def _try_failed_servers(self) -> None:
         for server, channel in list(self.failed_servers.items()):

@@ -69,7 +69,8 @@ class Relay:
         survey = self._survey(batch)
         missing = _missing(batch, survey)
         ripe = self._ripe_among(missing)
-        self._send_and_settle(batch, survey, ripe, send_by)
+        if not self._send_and_settle(batch, survey, ripe, send_by):
+            return True
         self._fired.difference_update(row.receipt for row in ripe)
         if len(batch) == BATCH and len(ripe) == len(missing) and batch[-1].pk < last_pk:
             self._walk = batch[-1].pk, last_pk
@@ -99,9 +100,9 @@ class Relay:
         for row in _missing(batch, survey):
             is_finished = survey.groups and set(survey.groups) <= set(_finishers(row, lost[era]))
             (needless if is_finished else needed).append(row)
-        self._send_and_settle(batch, survey, needed, send_by, lost[era])
-        self._ledger.delete(needless)
-        self._resent_to = era, batch[-1].position
+        if self._send_and_settle(batch, survey, needed, send_by, lost[era]):
+            self._ledger.delete(needless)
+            self._resent_to = era, batch[-1].position
 
     def _survey(self, batch: Sequence[Row]) -> Survey:
         return self._ledger.survey(receipts=[row.receipt for row in batch])
@@ -113,8 +114,12 @@ class Relay:
         to_send: Sequence[Row],
         send_by: float,
         progress_when_lost: Progress | None = None,
-    ) -> None:
-        """Send some of the batch. Then place or delete all of it that Redis has."""
+    ) -> bool:
+        """
+        Send some of the batch. Then place or delete all of it that Redis has.
+
+        Return False if some must be sent again: a failover can lose them and keep the checkpoint.
+        """
         refusal = None
         if to_send:
             refusal = self._send(to_send, send_by, progress_when_lost)
@@ -122,21 +127,23 @@ class Relay:
         self._settle(batch, survey)
         if refusal:
             raise refusal
+        return set(to_send).isdisjoint(_missing(batch, survey))
 
     def _send(
         self, to_send: Sequence[Row], send_by: float, progress_when_lost: Progress | None
     ) -> Exception | None:
         """Return why some were not sent, if that is so."""
-        by_pk = {row.pk: row for row in to_send}
+        by_pk, earlier = {row.pk: row for row in to_send}, list[str]()
         for stored in rows.load(self._connection, to_send, admission.CHUNK_BYTES):
             whole = list(takewhile(lambda each: each.entry, stored))
             entries = [each.entry for each in whole if each.entry]
             if progress_when_lost is not None:
                 for each, entry in zip(whole, entries, strict=True):
                     self._mark_as_resent(entry, _finishers(by_pk[each.pk], progress_when_lost))
-            refusal = self._admit(entries, send_by) if entries else None
+            refusal = self._admit(entries, earlier, send_by) if entries else None
             if refusal:
                 return refusal
+            earlier = [entries[-1].receipt] if entries else earlier
             if len(whole) < len(stored):
                 pk, name = stored[len(whole)].pk, self._channel.name
                 return OperationError(f"Outbox row {pk} on {name!r} is damaged: delete it.")
@@ -147,9 +154,13 @@ class Relay:
         is_late = first_sent_at + self._channel.dedup_ttl < time.time()
         entry.details = replace(entry.details, finished_by=" ".join(finishers), is_late=is_late)
 
-    def _admit(self, entries: Sequence[Entry], send_by: float) -> Exception | None:
+    def _admit(
+        self, entries: Sequence[Entry], earlier: list[str], send_by: float
+    ) -> Exception | None:
         deadline, checkpoint = min(send_by, monotonic() + PATIENCE), self._ledger.checkpoint
-        result = admission.admit_rows(self._channel, entries, deadline, checkpoint=checkpoint)
+        result = admission.admit_rows(
+            self._channel, entries, deadline, earlier=earlier, checkpoint=checkpoint
+        )
         if result is None:
             raise DataLost
         duplicates = set(result.duplicates)

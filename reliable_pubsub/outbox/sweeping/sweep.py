@@ -16,6 +16,7 @@ class Sweep:
         self.ledger, self.relay = ledger, Relay(ledger)
         self._identity, self._tidier = identity, Tidier(ledger)
         self._holder = copies.Holder(ledger, identity)
+        self._stand_ins = old_formats.StandIns(ledger)
 
     def step(self, news: News) -> bool:
         """Do a batch of each kind of work. Return whether there is more to do at once."""
@@ -39,9 +40,9 @@ class Sweep:
         if self.ledger.notes.is_holding:
             self._holder.hold_some()
             return True
-        if news.has_former_rows:
-            old_formats.convert_some(self.ledger)
+        if news.has_former_rows and old_formats.convert_some(self.ledger):
             return True
+        self._stand_ins.delete_some()
         if self.ledger.is_waiting_for_replicas:
             self._tidier.start_a_round()
         try:
@@ -49,7 +50,7 @@ class Sweep:
         except (BacklogFull, OperationError):
             self._tidier.tidy_some(news, survey)  # The trouble may last, and finished rows must go.
             raise
-        return self._tidier.tidy_some(news, survey) or has_more
+        return self._tidier.tidy_some(news, survey) or has_more or news.has_former_rows
 
     def _begin_era(self, news: News) -> None:
         notes, name = self.ledger.notes, self.ledger.channel.name

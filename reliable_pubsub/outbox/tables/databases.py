@@ -23,6 +23,7 @@ _IS_READ_ONLY = {
 }
 
 _identities: dict[str, str] = {}
+_swept: set[str] = set()
 
 
 def candidates() -> list[str]:
@@ -47,6 +48,15 @@ def has_outbox(alias: str) -> bool:
     return (
         alias == outbox_table.alias or not question or not fetch(connections[alias], question)[0][0]
     )
+
+
+def takes_rows(alias: str) -> bool:
+    """Tell whether a caller may write to this database's outbox: a sweeper must come for it."""
+    if alias in _swept:
+        return seat_table.exists(alias)
+    if (alias == outbox_table.alias or _may_have_one(alias)) and has_outbox(alias):
+        _swept.add(alias)
+    return alias in _swept
 
 
 def identity(connection: Any) -> str:
@@ -79,3 +89,4 @@ def _facts(connection: Any) -> object:
 @receiver(post_migrate)
 def _forget(**kwargs: Any) -> None:
     _identities.clear()
+    _swept.clear()

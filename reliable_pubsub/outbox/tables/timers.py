@@ -14,19 +14,19 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
-from django.db import transaction
 
 from ...conf import Channel
 from ...content.identity import new_id
 from ...content.records import NO_DETAILS, Details, Entry
 from ...content.timing import Cancellation, Delayed
-from ...db import planner
+from ...db import isolation, planner
 from ...db.tables import fetch, having, outbox_table
 from ...db.tables import timer_table as table
 from . import columns, databases
 
 BATCH = 500
 _COLUMNS = (*columns.SHARED, "scope", "slot", "state", "due", "set_at", "checksum")
+_OF_CANCELLATION = "message_id = %s AND channel = %s AND (scope = %s OR scope IS NULL)"
 _SKIP_TAKEN_SLOTS = {"mysql": " ON DUPLICATE KEY UPDATE id = id"}
 
 
@@ -42,7 +42,7 @@ class Ending(enum.StrEnum):
     FREED = "freed"  # It fired, and then cancel() freed its id.
 
 
-class _Slot(NamedTuple):
+class _Slot(msgspec.Struct, frozen=True):
     pk: int
     slot: str
     message_id: str
@@ -87,6 +87,11 @@ def _next_set_at() -> int:
     return _last_set_at
 
 
+def _converted_set_at(entry: Delayed) -> int:
+    """Converted timers keep their time, and their order within a millisecond."""
+    return entry.details.published * 10**6 + next(_converted) % 10**6
+
+
 def add(
     connection: Any, channel: Channel, entries: Sequence[Delayed], *, are_converted: bool = False
 ) -> list[Entry]:
@@ -98,10 +103,13 @@ def add(
     setting = _Setting(connection, channel, are_converted)
     for entry in entries:
         entry.receipt = f"{entry.details.due}.{new_id()[:16]}"
+        entry.set_at = _converted_set_at(entry) if are_converted else _next_set_at()
         if entry.debounce_key:  # Whatever its id, it repeats no other message.
             _give_occurrence(entry)
     for start in range(0, len(entries), BATCH):
         unset = entries[start : start + BATCH]
+        if _locks_by_primary_key(connection):
+            unset = setting.contest_slots(unset)
         while unset:
             unset = setting.contest_slots(setting.take_free_slots(unset))
     return setting.for_outbox
@@ -134,12 +142,13 @@ class _Setting:
         return [] if written == len(rows) and vendor != "mysql" else entries
 
     def contest_slots(self, entries: Sequence[Delayed]) -> list[Delayed]:
-        """Settle what becomes of each entry. Return those whose slot has changed meanwhile."""
+        """Settle what becomes of each entry. Return those whose slot has no row."""
         if not entries:
             return []
         slots = [_slot_of(self._channel.name, entry) for entry in entries]
         condition = f"slot IN ({', '.join(['%s'] * len(slots))})"
-        found = {row.slot: row for row in _lock(self._connection, condition, slots)}
+        rows = _lock(self._connection, "pubsub_timer_slot", condition, slots)
+        found = {row.slot: row for row in rows}
         to_try_again = []
         for entry, slot in zip(entries, slots, strict=True):
             row = found.get(slot)
@@ -148,78 +157,115 @@ class _Setting:
             elif row.receipt == entry.receipt:
                 pass  # It has the slot.
             elif entry.debounce_key and row.state == State.WAITING:
-                self._debounce(entry, found.pop(slot))
+                found[slot] = self._debounce(entry, row)
             elif entry.debounce_key or not row.is_taken:
                 _give_occurrence(entry)  # Redis and the log may remember the slot's earlier timer.
-                self._overwrite(found.pop(slot), entry)
+                found[slot] = self._overwrite(row, entry)
             elif row.checksum != entry.checksum:
                 self.for_outbox.append(
                     Entry(entry.id, entry.body, details=entry.details, is_conflict=True)
                 )
         return to_try_again
 
-    def _debounce(self, entry: Delayed, waiting: _Slot) -> None:
-        entry.id = waiting.message_id
+    def _debounce(self, entry: Delayed, waiting: _Slot) -> _Slot:
+        entry.id, entry.receipt = waiting.message_id, waiting.receipt
         entry.details = msgspec.structs.replace(entry.details, due=waiting.due)
         if waiting.due > now():
-            self._overwrite(waiting, entry)
-        else:
-            # The sweeper passes over a locked row, and a steady stream of edits could keep this
-            # one locked for good. So whoever finds it due fires it.
-            end(self._connection, self._channel, [waiting.pk], Ending.FIRED)
-            self.for_outbox.append(Entry(entry.id, entry.body, details=entry.details))
+            return self._overwrite(waiting, entry)
+        # The sweeper passes over a locked row, and a steady stream of edits could keep this
+        # one locked for good. So whoever finds it due fires it.
+        end(self._connection, self._channel, [waiting.pk], Ending.FIRED)
+        self.for_outbox.append(Entry(entry.id, entry.body, details=entry.details))
+        return msgspec.structs.replace(waiting, state=State.MARK)
 
-    def _overwrite(self, row: _Slot, entry: Delayed) -> None:
+    def _overwrite(self, row: _Slot, entry: Delayed) -> _Slot:
         body, *others = self._values_of(entry, row.slot)
         assignments = ", ".join(f"{name} = %s" for name in _COLUMNS[1:])
         table.update(self._connection, [row.pk], f"{assignments}, ending = ''", others)
         columns.write_body(table, self._connection, row.pk, body)
+        due, checksum = entry.details.due, entry.checksum
+        return _Slot(row.pk, row.slot, entry.id, State.WAITING, "", due, checksum, entry.receipt)
 
     def _values_of(self, entry: Delayed, slot: str) -> columns.Values:
         name, details = self._channel.name, entry.details
         shared = columns.values_of(entry, name, databases.identity(self._connection))
-        scope: str | None = details.scope
-        set_at = _next_set_at()
-        if self._are_converted:  # They keep their time, and their order within a millisecond.
-            scope, set_at = None, details.published * 10**6 + next(_converted) % 10**6
-        return (*shared, scope, slot, State.WAITING.value, details.due, set_at, entry.checksum)
+        scope = None if self._are_converted else details.scope
+        return (
+            *shared,
+            scope,
+            slot,
+            State.WAITING.value,
+            details.due,
+            entry.set_at,
+            entry.checksum,
+        )
 
 
-def _lock(connection: Any, condition: str, values: Sequence[Any]) -> list[_Slot]:
+def _locks_by_primary_key(connection: Any) -> bool:
+    """
+    In a secondary index, MySQL may lock a row's neighbours too, as it does for a refused INSERT.
+
+    So find the rows with no lock first, unless such a read could be stale, or would take locks.
+    """
+    return bool(connection.vendor == "mysql" and connection.isolation_level == "read committed")
+
+
+def _lock(connection: Any, index: str, condition: str, values: Sequence[Any]) -> list[_Slot]:
+    if not _locks_by_primary_key(connection):
+        return _select_for_update(connection, index, condition, values)
+    query = f"SELECT id FROM {table.source(connection, index)} WHERE {condition}"
+    pks = [pk for (pk,) in fetch(connection, query, values)]
+    if not pks:
+        return []
+    still_so = f"{having(connection, pks)} AND {condition}"
+    return _select_for_update(connection, "PRIMARY", still_so, values)
+
+
+def _select_for_update(
+    connection: Any, index: str, condition: str, values: Sequence[Any]
+) -> list[_Slot]:
     names = "id, slot, message_id, state, ending, due, checksum, receipt"
     lock = " FOR UPDATE" if connection.features.has_select_for_update else ""
-    query = f"SELECT {names} FROM {table.quoted(connection)} WHERE {condition}{lock}"
+    query = f"SELECT {names} FROM {table.source(connection, index)} WHERE {condition}{lock}"
     return [_Slot(*row) for row in fetch(connection, query, values)]
 
 
 def cancel(connection: Any, channel: Channel, cancellation: Cancellation) -> bool:
-    """Withdraw the id's timer if it still waits, and free the id. Return whether it did wait."""
-    condition = "message_id = %s AND channel = %s AND (scope = %s OR scope IS NULL)"
-    with transaction.atomic(connection.alias, savepoint=False):
-        rows = _lock(connection, condition, [cancellation.id, channel.name, cancellation.scope])
-        rows = [row for row in rows if row.message_id == cancellation.id]  # MySQL pads with spaces.
-        waiting = [row.pk for row in rows if row.state != State.MARK]
-        end(connection, channel, waiting, Ending.CANCELLED)
-        end(
-            connection,
-            channel,
-            [row.pk for row in rows if row.ending == Ending.FIRED],
-            Ending.FREED,
-        )
-    return bool(waiting)
+    """In the caller's transaction, withdraw the id's timer and free the id. Tell if it waited."""
+    values = [cancellation.id, channel.name, cancellation.scope]
+    rows = _lock(connection, "pubsub_timer_id", _OF_CANCELLATION, values)
+    rows = [row for row in rows if row.message_id == cancellation.id]  # MySQL pads with spaces.
+    end(connection, channel, [row.pk for row in rows if row.ending == Ending.FIRED], Ending.FREED)
+    return bool(_withdraw(connection, channel, rows))
+
+
+def states_of(connection: Any, channel: Channel, cancellation: Cancellation) -> list[int]:
+    """Return those of the rows that cancel() would find, without locking them."""
+    source = table.source(connection, "pubsub_timer_id")
+    query = f"SELECT message_id, state FROM {source} WHERE {_OF_CANCELLATION}"
+    found = fetch(connection, query, [cancellation.id, channel.name, cancellation.scope])
+    return [state for message_id, state in found if message_id == cancellation.id]
+
+
+def cancel_set_by(connection: Any, channel: Channel, message_id: str, time_in_ms: int) -> None:
+    """In the caller's transaction, withdraw the id's timers of every scope that are that old."""
+    condition = f"message_id = %s AND channel = %s AND set_at < {(time_in_ms + 1) * 10**6:d}"
+    rows = _lock(connection, "pubsub_timer_id", condition, [message_id, channel.name])
+    _withdraw(connection, channel, [row for row in rows if row.message_id == message_id])
 
 
 def cancel_rows(connection: Any, channel: Channel, pks: Sequence[int]) -> int:
     """Return how many still waited."""
     if not pks:
         return 0
-    with transaction.atomic(connection.alias, savepoint=False):
-        waiting = [
-            row.pk
-            for row in _lock(connection, having(connection, pks), ())
-            if row.state != State.MARK
-        ]
-        end(connection, channel, waiting, Ending.CANCELLED)
+    with isolation.atomic(connection):
+        rows = _select_for_update(connection, "PRIMARY", having(connection, pks), ())
+        return _withdraw(connection, channel, rows)
+
+
+def _withdraw(connection: Any, channel: Channel, rows: Sequence[_Slot]) -> int:
+    waiting = [row.pk for row in rows if row.state != State.MARK]
+    end(connection, channel, waiting, Ending.CANCELLED)
     return len(waiting)
 
 
