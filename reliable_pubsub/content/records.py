@@ -99,6 +99,7 @@ class Entry(msgspec.Struct, gc=False):
     details: Details = NO_DETAILS
     receipt: str = ""  # If it has an outbox row: "<time in ms>.<something unique>".
     is_conflict: bool = False  # It is to be kept as a conflict, and not delivered.
+    reuses_id: bool = False  # Its transaction has freed the id, so it repeats no other message.
 
     @property
     def name(self) -> str:

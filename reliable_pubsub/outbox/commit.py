@@ -44,11 +44,19 @@ def store(connection: Any, channel: Channel, entries: Sequence[Entry], has_delay
         written.send()
 
 
-def then(connection: Any, channel: Channel, function: Callable[[], object]) -> None:
-    """Call the function after the commit, between the messages written so far and later ones."""
-    _watch_of(connection).written.pop(channel, None)
+def free_id(
+    connection: Any, channel: Channel, name: str, free_in_redis: Callable[[], object]
+) -> None:
+    """
+    Tell Redis after the commit, between the messages written so far and later ones.
+
+    Redis may lose that, so the transaction's next row with this name says it too.
+    """
+    watch = _watch_of(connection)
+    watch.written.pop(channel, None)
+    watch.freed[channel, name] = private.commit_epoch(connection)
     with isolation.atomic(connection):  # With autocommit switched off, on_commit() needs a block.
-        after_commit(connection, function)
+        after_commit(connection, free_in_redis)
 
 
 class _Written:
@@ -78,6 +86,10 @@ class _Written:
             entry.details = _stamped(entry.details, now)
             entry.receipt = f"{now}.{self._token}.{number}"
             self._bytes += len(entry.body) + ENTRY_BYTES
+        if freed := self._watch.freed:
+            epoch = private.commit_epoch(self._connection)
+            for entry in entries:
+                entry.reuses_id = freed.pop((self._channel, entry.name), None) is epoch
         self._rows += len(entries)
         rows.add(self._connection, self._channel.name, entries)
         if self._bytes <= MOST_BYTES:
@@ -112,6 +124,7 @@ class _Watch:
     def __init__(self, connection: Any) -> None:
         self.mishaps = 0
         self.written: dict[Channel, _Written] = {}
+        self.freed: dict[tuple[Channel, str], object] = {}  # Names, each with its cancel()'s epoch.
         self._connection = connection
         connection.execute_wrappers.insert(0, self)  # Others are popped off the end.
         private.around_commit(connection, self._commit)
@@ -129,6 +142,7 @@ class _Watch:
         if has_failed_transaction(self._connection):  # As by a fetch, or COPY.
             self.mishaps += 1
         self.written.clear()
+        self.freed.clear()
         commit()
 
 

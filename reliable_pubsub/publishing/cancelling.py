@@ -64,7 +64,7 @@ def _cancel_in_tables(
     free_in_redis = partial(_free_in_redis, channel, cancellation)
     if not joined:
         return lambda: free_in_redis() or is_withdrawn
-    commit.then(joined, channel, free_in_redis)
+    commit.free_id(joined, channel, cancellation.name, free_in_redis)
     return is_withdrawn
 
 

@@ -119,6 +119,36 @@ def test_cancel_frees_a_fired_id_for_a_message_with_no_delay_too(shop):
 
 
 @on_sqlite
+@pytest.mark.parametrize("has_run", [False, True])
+def test_a_message_that_takes_a_freed_id_runs_once_through_a_loss(shop, redis, has_run):
+    shop.configure(LOGGED)
+    publish("orders", "timer", id="a", delay=0)
+    assert data_of(drain()) == ["timer"]
+    with transaction.atomic():
+        cancel("orders", "a")
+        publish_many("orders", [Outgoing("now", "a")] * 2)
+    pubsub("group", "add", "orders", "stopped")  # It keeps the rows.
+    arrived = drain() if has_run else []
+
+    redis.flush()
+
+    assert data_of(arrived + drain()) == ["now"]
+    publish("orders", "now", id="a")
+    assert drain() == []
+
+
+@on_sqlite
+def test_a_cancellation_that_was_rolled_back_frees_no_id(shop):
+    publish("orders", 1, id="a")
+    with transaction.atomic():
+        with rolled_back():
+            cancel("orders", "a")
+        publish("orders", 1, id="a")
+
+    assert stored_ids() == ["a"]
+
+
+@on_sqlite
 def test_cancel_frees_an_id_that_both_a_message_and_a_timer_have(shop):
     publish("orders", "first", id="a")
     publish("orders", "timer", id="a", delay=60)

@@ -58,6 +58,7 @@ class _Message(msgspec.Struct, gc=False, omit_defaults=True):
     name: str | None = None  # If that is not its id.
     is_processed: bool = False  # It has a processed key that the script can't look at.
     receipt: str | None = None
+    reuses_id: bool = False
     is_conflict: bool = False  # It is to be kept as one, whatever ids Redis remembers.
 
 
@@ -114,6 +115,7 @@ def admit_rows(
     messages, arguments = _describe(channel, entries, channel.plain_pubsub)
     for message, entry in zip(messages, entries, strict=True):
         message.receipt, message.is_conflict = entry.receipt, entry.is_conflict
+        message.reuses_id = entry.reuses_id
     arguments["earlier_receipts"], arguments["checkpoint"] = earlier, checkpoint
     reply = _call(_ADMIT_ROWS, channel, entries, messages, arguments, deadline)
     return None if reply is None else _admission(channel, len(entries), reply, deadline)

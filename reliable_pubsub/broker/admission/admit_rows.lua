@@ -18,6 +18,13 @@ local function look_up_receipts(messages, earlier_receipts)
   return true
 end
 
+-- The log must know such a message by the same name each time that its row is sent.
+local function give_occurrences(messages)
+  for _, message in ipairs(messages) do
+    if message.reuses_id then message.details.occurrence = message.receipt end
+  end
+end
+
 -- A duplicate has no position, and its row has nothing more to do.
 local function write_receipts(messages, accepted)
   local scored = {}
@@ -32,6 +39,7 @@ end
 
 if args.checkpoint and not has_checkpoint(args.checkpoint) then return false end
 if not look_up_receipts(args.messages, args.earlier_receipts) then return false end
+give_occurrences(args.messages)
 local plan = sort_out(args.messages)
 check_rights_for(plan)
 carry_out(plan)

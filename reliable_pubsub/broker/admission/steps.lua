@@ -33,7 +33,7 @@ end
 local function is_let_in(message, name, known)
   local details = message.details or {}
   if details.late then return true end  -- That is a later message's id.
-  if score_of(FREED .. name, known) <= now then return false end
+  if not message.reuses_id and score_of(FREED .. name, known) <= now then return false end
   -- cancel() has freed the id. The occurrence makes the message new to the log too.
   known[FREED .. name], message.takes_freed_id = 0, true
   details.occurrence = details.occurrence or format('%d.%d', now, channel.added)

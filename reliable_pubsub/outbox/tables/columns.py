@@ -24,6 +24,7 @@ class Extras(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     details: Details = NO_DETAILS
     generated: bool = False
     is_conflict: bool = False
+    reuses_id: bool = False
 
 
 _encode = msgspec.json.Encoder().encode
@@ -31,7 +32,9 @@ _decode = msgspec.json.Decoder(Extras).decode
 
 
 def values_of(entry: Entry, channel: str, origin: str) -> Values:
-    extras = _encode(Extras(origin, entry.details, entry.generated, entry.is_conflict))
+    extras = _encode(
+        Extras(origin, entry.details, entry.generated, entry.is_conflict, entry.reuses_id)
+    )
     key = entry.details.key
     return (
         entry.body,

@@ -110,6 +110,7 @@ def _stored(pk: int, message_id: str, body: Any, receipt: str, stored_extras: An
     entry = Entry(
         message_id, bytes(body), extras.generated, extras.details, receipt, extras.is_conflict
     )
+    entry.reuses_id = extras.reuses_id
     return Stored(pk, entry, extras.origin)
 
 
