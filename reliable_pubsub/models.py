@@ -88,6 +88,8 @@ class OutboxMessage(models.Model):
     # Where the sweeper has seen it in Redis. Both are 0 until then.
     era = models.IntegerField(db_default=0, editable=False)
     position = models.BigIntegerField(db_default=0, editable=False)
+    # The groups that finished it in earlier eras. Not every MySQL takes a default for a text.
+    finished_by = models.TextField(null=True, editable=False)  # noqa: DJ001
 
     objects: Any = Manager()
 

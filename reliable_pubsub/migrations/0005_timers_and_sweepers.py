@@ -33,6 +33,7 @@ class Migration(migrations.Migration):
                 ("key_hash", models.BigIntegerField(editable=False, null=True)),
                 ("era", models.IntegerField(db_default=0, editable=False)),
                 ("position", models.BigIntegerField(db_default=0, editable=False)),
+                ("finished_by", models.TextField(editable=False, null=True)),
             ],
             options={
                 "db_table": "reliable_pubsub_outbox",

@@ -255,6 +255,23 @@ def test_a_second_loss_in_the_middle_of_the_first_keeps_the_order(shop, redis):
     assert stored_ids() == ids
 
 
+def test_a_group_that_is_away_for_two_losses_gets_nothing_that_it_had_finished(shop, redis):
+    for group in ("main", "stopped"):
+        pubsub("group", "add", "orders", group)
+    finished = commit(count=3)
+    sweep()
+    Puppet().finish_all()
+    unfinished = commit()
+    sweep()
+
+    for _ in range(2):
+        redis.flush()
+        sweep()
+
+    assert Puppet().finish_all() == unfinished
+    assert Puppet(group="stopped").finish_all() == finished + unfinished
+
+
 @on_sqlite
 @pytest.mark.parametrize("state", ["lost", "new"])
 def test_a_failover_that_loses_only_what_the_sweeper_has_just_sent(shop, redis, client, state):

@@ -124,7 +124,7 @@ class Relay:
         if to_send:
             refusal = self._send(to_send, send_by, progress_when_lost)
             survey = self._survey(batch)
-        self._settle(batch, survey)
+        self._settle(batch, survey, progress_when_lost or {})
         if refusal:
             raise refusal
         return set(to_send).isdisjoint(_missing(batch, survey))
@@ -170,20 +170,23 @@ class Relay:
             return admission.backlog_full(self._channel, result)
         return None
 
-    def _settle(self, batch: Sequence[Row], survey: Survey) -> None:
+    def _settle(self, batch: Sequence[Row], survey: Survey, progress_when_lost: Progress) -> None:
         found = list(zip(batch, survey.positions, survey.finished, strict=True))
         has_finished = any(is_finished and position for _, position, is_finished in found)
         may_delete = has_finished and self._ledger.is_confirmed()
-        done, positions = [], {}
+        done, positions, finishers = [], {}, {}
         for row, position, is_finished in found:
             is_duplicate = position == 0
             if is_duplicate or (is_finished and may_delete):
                 done.append(row)
             elif position != MISSING_RECEIPT:
                 positions[row.pk] = position
+                if progress_when_lost:  # That goes with its era, and Redis may lose the row again.
+                    finishers[row.pk] = " ".join(_finishers(row, progress_when_lost))
         if positions:
             with self._ledger.transaction():
                 rows.place(self._connection, self._ledger.notes.era, positions)
+                rows.note_finishers(self._connection, finishers)
         self._ledger.delete(done)
 
 
@@ -193,4 +196,5 @@ def _missing(batch: Sequence[Row], survey: Survey) -> list[Row]:
 
 
 def _finishers(row: Row, progress: Progress) -> list[str]:
-    return [group for group, done in progress.items() if done.has_finished(row.position)]
+    in_its_era = {group for group, done in progress.items() if done.has_finished(row.position)}
+    return sorted(in_its_era.union((row.finished_by or "").split()))

@@ -31,6 +31,7 @@ class Row(NamedTuple):
     position: int
     key_hash: int | None
     size: int  # Of its body.
+    finished_by: str | None  # The groups that finished it in earlier eras, with spaces between.
 
 
 class Stored(NamedTuple):
@@ -70,7 +71,7 @@ def of_era(
 
 def _batch(connection: Any, channel: str, era: int, condition: str) -> list[Row]:
     query = (
-        "SELECT id, receipt, position, key_hash, length(body) "
+        "SELECT id, receipt, position, key_hash, length(body), finished_by "
         f"FROM {table.source(connection, 'pubsub_outbox_place')} "
         f"WHERE channel = %s AND era = {era:d} AND {condition} ORDER BY position, id LIMIT {BATCH}"
     )
@@ -112,6 +113,13 @@ def _stored(pk: int, message_id: str, body: Any, receipt: str, stored_extras: An
     )
     entry.reuses_id = extras.reuses_id
     return Stored(pk, entry, extras.origin)
+
+
+def note_finishers(connection: Any, finishers: Mapping[int, str]) -> None:
+    """Note each row's `finished_by`, by its primary key."""
+    for groups in set(finishers.values()) - {""}:
+        pks = [pk for pk, its_groups in finishers.items() if its_groups == groups]
+        table.update(connection, pks, "finished_by = %s", [groups])
 
 
 def receipts_ahead(
