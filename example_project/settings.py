@@ -41,6 +41,8 @@ RELIABLE_PUBSUB = {
             ],
             "DB_LOG": True,
         },
+        # Every change to a user, however it is written. Their passwords stay here.
+        "accounts": {"MODELS": {"auth.User": ["username", "is_active"]}},
         # From any Redis client: PUBLISH order_notify orderId:1001,status:paid
         "order_notify": {"PLAIN_PUBSUB": True, "FORMAT": "text", "ID": ["orderId", "status"]},
     },

@@ -43,3 +43,10 @@ def notify_customer(message: Message[str], **kwargs: Any) -> None:
         note_payment(number)
     Notification.objects.create(order_number=number, status=status)
     logger.info("Told the customer that order %r is %r.", number, status)
+
+
+@receiver(message_received, sender="accounts")
+def report_closed_account(message: Message[dict[str, Any]], **kwargs: Any) -> None:
+    user = message.data
+    if user["deleted"] or not user["fields"]["is_active"]:
+        logger.info("User %d can no longer sign in.", user["pk"])

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from decimal import Decimal
 
+from django.contrib.auth.models import User
 from django.db import transaction
 from django.test import TestCase
 
@@ -50,6 +51,16 @@ class Invoicing(TestCase):
     def test_an_order_without_a_total_is_refused(self) -> None:
         with self.assertRaisesMessage(InvalidMessage, "total"):
             deliver("orders", {"type": "OrderPlaced", "order_id": 1})
+
+
+class Accounts(TestCase):
+    def test_an_update_is_published_without_the_password(self) -> None:
+        User.objects.create(username="ada", password="secret")
+        User.objects.update(is_active=False)
+        with self.assertLogs("example_project") as logged:
+            [message] = drain("accounts")
+        self.assertEqual(message.data["fields"], {"username": "ada", "is_active": False})
+        self.assertIn("can no longer sign in", logged.output[0])
 
 
 class Notifying(TestCase):

@@ -9,6 +9,7 @@ from uuid import UUID
 
 import msgspec
 from django.conf import settings
+from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 Key = tuple[Any, ...]
@@ -22,7 +23,7 @@ _PLAIN = (str, int, float, type(None), Decimal, UUID, date, time, timedelta, byt
 
 
 def fields_of(model: Any, via: str = "") -> list[Any]:
-    return [model._meta.get_field(via)] if via else list(model._meta.pk_fields)
+    return list(model._meta.pk_fields) if via in ("", "pk") else [model._meta.get_field(via)]
 
 
 def require_supported(fields: Iterable[Any]) -> None:
@@ -37,9 +38,13 @@ def require_supported(fields: Iterable[Any]) -> None:
 
 
 def read(connection: Any, fields: Sequence[Any], text: str) -> Key | None:
-    """A NULL names no object: the column was empty, or had been renamed."""
+    """Return None if it names no object: a column was empty, or a migration changed the key."""
     values = json.loads(text)
-    return None if None in values else of(connection, fields, values)
+    try:
+        is_whole = len(values) == len(fields) and None not in values
+        return of(connection, fields, values) if is_whole else None
+    except ValidationError:
+        return None
 
 
 def of(connection: Any, fields: Sequence[Any], values: Iterable[Any]) -> Key:

@@ -21,6 +21,7 @@ class Source(NamedTuple):
     table: str
     columns: tuple[str, ...]
     via: str  # The model's field that the columns match. Empty for its own table and primary key.
+    is_primary_key: bool = True  # The columns are the table's own key.
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,8 @@ class Listed:
             found.append(Source(parent._meta.db_table, (key.column,), key.name))
         for field in self._many_to_many():
             link, _ = links_of(field)
-            found.append(Source(link.model._meta.db_table, (link.column,), link.target_field.name))
+            via = "pk" if link.target_field == options.pk else link.target_field.name
+            found.append(Source(link.model._meta.db_table, (link.column,), via, False))
         return list(dict.fromkeys(found))
 
     @property

@@ -12,7 +12,7 @@ from ..management.base import as_sentences
 from ..migrations._triggers import drop, table_of_changes
 from . import listed, notes, triggers
 
-# The table's name is the last one in the match. SQLite remakes a table under another name first.
+# SQLite remakes a table under another name, and drops the old one with its triggers.
 _ALTERATION = re.compile(
     r"""ALTER\ TABLE\ (?:["`]new__.+\ RENAME\ TO\ )?["`]([^"`]+)["`]
         (?:$|\ RENAME\ COLUMN|\ CHANGE\ |\ (?P<drops>DROP\ COLUMN))""",
@@ -36,16 +36,12 @@ class _Keeper:
         if not found or (table := found[1].lower()) not in self._tables:
             return execute(sql, *args)
         if found["drops"] and self._connection.vendor == "sqlite":
-            self._drop_triggers_on(table)  # It refuses to drop a column that a trigger names.
+            for each in triggers.on_table(self._connection, table):
+                drop(self._connection, each)  # It refuses to drop a column that a trigger names.
         result = execute(sql, *args)
         with as_sentences():
-            triggers.bring_up_to_date(self._connection, only_on=table)
+            triggers.mend(self._connection, table)
         return result
-
-    def _drop_triggers_on(self, table: str) -> None:
-        for each in triggers.here(self._connection):
-            if each.table.lower() == table:
-                drop(self._connection, each)
 
 
 def is_under_way(connection: Any) -> bool:

@@ -89,7 +89,7 @@ def failed(connection: Any, channel: str) -> tuple[int, Any]:
 def discard_unlisted(connection: Any, models: Iterable[Listed]) -> None:
     kept = Q()
     for each in models:
-        kept |= Q(channel=each.channel, model=each.label)
+        kept |= Q(channel=each.channel, model=each.label, via__in={s.via for s in each.sources})
     unlisted = table.on(connection).exclude(kept) if kept else table.on(connection)
     # By primary key, since MySQL would otherwise wait for every open transaction's notes.
     with read_committed(connection):

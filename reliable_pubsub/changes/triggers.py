@@ -66,24 +66,51 @@ def here(connection: Any) -> list[Installed]:
     return [each for each in installed(connection) if each.is_here]
 
 
-def bring_up_to_date(connection: Any, only_on: str | None = None) -> None:
-    """Leave out tables and columns that don't exist yet. `only_on` is a table's bare name."""
-    found, models = here(connection), list(listed.everywhere())
+def bring_up_to_date(connection: Any) -> None:
+    """Leave out the tables and columns that don't exist yet."""
+    models = list(listed.everywhere())
     changes = table_of_changes(connection) if models else None
-    triggers = [
-        each
-        for each in (wanted(connection, changes, models) if changes else [])
-        if only_on in (None, bare_name(each.source.table)) and _exists(connection, each.source)
-    ]
+    triggers = wanted(connection, changes, models) if changes else []
+    possible = [each for each in triggers if _exists(connection, each.source)]
+    _replace(connection, here(connection), possible)
+
+
+def mend(connection: Any, table: str) -> None:
+    """Fit one table's triggers to it as it is now, in the middle of its migrations."""
+    changes, triggers = table_of_changes(connection), []
+    for each in listed.everywhere():
+        sources = [source for source in each.sources if bare_name(source.table) == table]
+        for source in sources if lives_in(connection, each) else ():
+            present = _as_it_is_now(connection, source)
+            if changes and present:
+                triggers += triggers_for(connection, changes, each, present)
+    if triggers:  # Otherwise the old ones are better than none.
+        _replace(connection, on_table(connection, table), triggers)
+
+
+def on_table(connection: Any, table: str) -> list[Installed]:
+    return [each for each in here(connection) if each.table.lower() == table]
+
+
+def _as_it_is_now(connection: Any, source: Source) -> Source | None:
+    if _exists(connection, source):
+        return source
+    if not source.is_primary_key:
+        return None
+    with connection.cursor() as cursor:  # A later migration renames the key.
+        columns = connection.introspection.get_primary_key_columns(cursor, source.table)
+    return source._replace(columns=tuple(columns)) if columns else None
+
+
+def _replace(connection: Any, found: list[Installed], triggers: list[Trigger]) -> None:
+    """The new ones come first, so that no write falls between the two."""
     by_name = {each.name: each for each in found}
-    # The new ones come first, so that no write falls between the two.
     for trigger in triggers:
         in_its_place = by_name.pop(trigger.name, None)
         if not is_among(trigger, found):
             _create(connection, trigger, in_its_place)
     for each in by_name.values():
-        if only_on in (None, each.table.lower()):
-            _remove(connection, each)
+        _remove(connection, each)
 
 
 def _exists(connection: Any, source: Source) -> bool:

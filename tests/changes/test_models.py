@@ -145,8 +145,9 @@ def test_an_object_that_fails_holds_up_no_other_and_is_tried_again(catalogue, ca
     products.bulk_create([products.model(id=pk, stock=pk - 1) for pk in (1, 2, 3)])
     products.update(title="again")
     sql(
-        "INSERT INTO reliable_pubsub_change (channel, model, object_key, noted_at) "
-        "VALUES ('catalogue', 'catalogue.product', '[\"x\"]', 0)"
+        "INSERT INTO reliable_pubsub_change (channel, model, via, object_key, noted_at) VALUES "
+        "('catalogue', 'catalogue.product', 'no_such_field', '[9]', 0), "
+        "('catalogue', 'catalogue.product', '', '[\"a former kind of key\"]', 0)"
     )
 
     assert catalogue.changes() == {2: {"share": 10}, 3: {"share": 5}}

@@ -31,6 +31,8 @@ ENTRIES = {
     "on-commit": Entry("Bare XADD on commit", "django:OnCommit"),
     "transactions": Entry("One bare transaction a message", "django:Transactions"),
     "publish-many": Entry("publish_many()", "ours:Ours"),
+    "listed": Entry("A model in MODELS", "changes:Listed"),
+    "unlisted": Entry("A model that is not listed", "changes:Unlisted"),
     "idle-django": Entry("Idle Django", "django:Idle"),
 }
 

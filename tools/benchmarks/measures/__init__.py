@@ -2,6 +2,7 @@
 
 from tools.benchmarks.measures import (
     beside_idle,
+    changes,
     concurrency,
     database,
     growth,
@@ -20,6 +21,7 @@ MEASURES = {
         plain,
         ordering,
         database,
+        changes,
         growth,
         concurrency,
         beside_idle,
