@@ -1,4 +1,4 @@
-"""MODELS and `pubsub backfill`, on PostgreSQL with fsync on. A consumer runs, and is the sweeper."""
+"""MODELS and `pubsub backfill`, on PostgreSQL with fsync on. The consumer is the sweeper."""
 
 import statistics
 import time
