@@ -10,14 +10,14 @@ from django.db.models import QuerySet
 from . import keys
 from .keys import Key
 from .listed import Listed, links_of
-from .notes import Note
+from .notes import Note, uncached
 
 # Returns an object's fields. It is called for one object at a time, since it may raise or be slow.
 Describe = Callable[[], dict[str, Any]]
 
 
 def all_rows(connection: Any, model: Any) -> Any:
-    return QuerySet(model, using=connection.alias).order_by()
+    return uncached(QuerySet(model, using=connection.alias).order_by())
 
 
 def primary_keys(connection: Any, listed: Listed, notes: Sequence[Note]) -> list[Key | None]:

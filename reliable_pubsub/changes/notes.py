@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from django.db.models import Q
+from django.db.models.functions import Now
 
 from ..db import planner
 from ..db.isolation import read_committed
@@ -28,6 +29,15 @@ class Note(NamedTuple):
     key: str
     addressee: str
     attempts: int
+
+
+def uncached(rows: Any) -> Any:
+    """A query cache knows nothing of triggers or outside writes. cachalot shuns any with Now()."""
+    return rows.alias(reliable_pubsub_now=Now())
+
+
+def _rows(connection: Any) -> Any:
+    return uncached(table.on(connection))
 
 
 def due_query(connection: Any) -> str:
@@ -65,12 +75,12 @@ def add_for_backfill(
 
 def count_for_backfill(connection: Any, channel: str) -> int:
     with planner.on_indexes(connection):
-        return int(table.on(connection).filter(channel=channel, due=BACKFILL).count())
+        return int(_rows(connection).filter(channel=channel, due=BACKFILL).count())
 
 
 def oldest(connection: Any, channel: str) -> int | None:
     """Return when the first in line was noted, in seconds."""
-    waiting = table.on(connection).filter(channel=channel, due__lte=BACKFILL)
+    waiting = _rows(connection).filter(channel=channel, due__lte=BACKFILL)
     with planner.on_indexes(connection):
         noted_at: int | None = (
             waiting.order_by("due", "id").values_list("noted_at", flat=True).first()
@@ -80,7 +90,7 @@ def oldest(connection: Any, channel: str) -> int | None:
 
 def failed(connection: Any, channel: str) -> tuple[int, Any]:
     """Return how many wait for another attempt, and one of those."""
-    rows = table.on(connection).filter(channel=channel, due__gt=BACKFILL)
+    rows = _rows(connection).filter(channel=channel, due__gt=BACKFILL)
     with planner.on_indexes(connection):
         first = rows.order_by("due", "id").first()
         return (rows.count() if first else 0), first
@@ -90,7 +100,7 @@ def discard_unlisted(connection: Any, models: Iterable[Listed]) -> None:
     kept = Q()
     for each in models:
         kept |= Q(channel=each.channel, model=each.label, via__in={s.via for s in each.sources})
-    unlisted = table.on(connection).exclude(kept) if kept else table.on(connection)
+    unlisted = _rows(connection).exclude(kept) if kept else _rows(connection)
     # By primary key, since MySQL would otherwise wait for every open transaction's notes.
     with read_committed(connection):
         while pks := list(unlisted.values_list("pk", flat=True)[: 10 * BATCH]):

@@ -17,6 +17,7 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 
 from ..conf import Channel, Config, environment, get_config
+from ..exceptions import BrokerError
 from ..outbox import sending
 from ..outbox.sweeping import background
 from ..runtime import forks, private
@@ -101,7 +102,8 @@ class _Bell:
             while self._rung.wait():
                 self._rung.clear()
                 for _ in range(len(self._channels)):
-                    sending.wake_sweeper(self._channels.pop())
+                    with suppress(BrokerError, ImproperlyConfigured):
+                        sending.wake_sweeper(self._channels.pop())
                 time.sleep(GAP)
 
 

@@ -7,7 +7,7 @@ from django.core.exceptions import SynchronousOnlyOperation
 from django.db import connections
 
 from ..broker import admission
-from ..conf import Channel, get_config
+from ..conf import Channel, environment, get_config
 from ..outbox import feeds
 from ..outbox.tables import databases
 from ..publishing import direct, publisher
@@ -18,6 +18,8 @@ _serial = 0
 
 def publish_what_waits() -> None:
     """Raise the first error that a sweeper would only log."""
+    if environment.current().shares_database:
+        return  # Outside a test, a capture would swallow other processes' changes.
     for channel in get_config().channels.values():
         for feed in feeds.serving(channel):
             for connection in _allowed_connections():

@@ -1,6 +1,7 @@
 import pytest
 from django.core import checks
 
+from reliable_pubsub.models import Change
 from tests.changes.conftest import APP, PRODUCTS, sql
 from tests.support.shop import on_sqlite
 
@@ -115,3 +116,15 @@ def test_a_projects_tests_get_the_changes_with_no_redis(catalogue, project):
     catalogue.configure(PRODUCTS)
     project.write("app/tests.py", TESTS)
     assert "Ran 5 tests" in project.manage("test", "app").stderr
+
+
+@on_sqlite
+def test_a_capture_outside_tests_takes_no_changes(catalogue, project):
+    catalogue.list(PRODUCTS)
+    catalogue.models.Product.objects.create(id=1)
+    project.python("""
+        from reliable_pubsub.testing import capture_published
+        with capture_published():
+            note(None, "captured")
+    """)
+    assert Change.objects.count() == 1
