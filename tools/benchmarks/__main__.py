@@ -8,6 +8,7 @@ import argparse
 import sys
 import time
 import traceback
+from collections import deque
 from pathlib import Path
 
 from tools.benchmarks import report
@@ -51,24 +52,35 @@ def run(measure: Measure, arguments: argparse.Namespace) -> Result:
     result = Result(measure)
     # Contenders take turns within a round, so that a slow spell doesn't fall on one alone.
     for round_number in range(1 if measure.once else arguments.runs):
-        for name in measure.contenders:
-            if name not in arguments.only or name in result.failed:
-                continue
-            started = time.monotonic()
-            try:
-                figures = measure.trial(Case(name, round_number, arguments.scale))
-            except Exception:
-                # The other trials are still worth having, but none of this contender's are.
-                outcome = f"failed\n{traceback.format_exc()}"
-                result.failed.append(name)
-                result.trials.pop(name, None)
-            else:
-                result.trials[name].append(figures)
-                figure, value = next(iter(figures.items()))
-                outcome = f"{figure}: {report.number(value)}"
-            seconds = time.monotonic() - started
-            print(f"[{seconds:5.1f} s] {measure.name}, {name}: {outcome}", file=sys.stderr)
+        names = [n for n in measure.contenders if n in arguments.only and n not in result.failed]
+        _run_round(result, [Case(name, round_number, arguments.scale) for name in names])
     return result
+
+
+def _run_round(result: Result, cases: list[Case]) -> None:
+    measure = result.measure
+    waiting = deque((case.contender, measure.turns(case), 0.0) for case in cases)
+    while waiting:
+        name, turns, seconds = waiting.popleft()
+        started = time.monotonic()
+        try:
+            next(turns)
+        except StopIteration as end:
+            result.trials[name].append(end.value)
+            figure, value = next(iter(end.value.items()))
+            outcome = f"{figure}: {report.number(value)}"
+        except Exception:
+            # The other trials are still worth having, but none of this contender's are.
+            outcome = f"failed\n{traceback.format_exc()}"
+            result.failed.append(name)
+            result.trials.pop(name, None)
+        else:
+            outcome = ""
+        seconds += time.monotonic() - started
+        if outcome:
+            print(f"[{seconds:5.1f} s] {measure.name}, {name}: {outcome}", file=sys.stderr)
+        else:
+            waiting.append((name, turns, seconds))
 
 
 def write(directory: Path, results: list[Result], runs: int) -> None:

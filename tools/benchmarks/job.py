@@ -6,6 +6,7 @@ from typing import Any
 CHANNEL = "bench"
 GROUP = "bench"
 FAILING_KEY = -1
+TURNS = 10  # In which `publish_in_transactions` does its work.
 
 
 @dataclass(frozen=True)

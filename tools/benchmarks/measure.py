@@ -3,12 +3,14 @@
 import operator
 import statistics
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 
 from tools.benchmarks.contenders import ENTRIES
 
 Figures = dict[str, float]  # By name, with the unit. The first is the headline.
+# A trial that yields between its turns. All contenders' trials are then under way at once.
+Turns = Generator[None, None, Figures]
 
 RATE = "Messages/s"
 MESSAGES = "Messages"
@@ -64,10 +66,15 @@ class Target:
 class Measure:
     name: str
     title: str
-    trial: Callable[[Case], Figures]
+    trial: Callable[[Case], Figures | Turns]
     contenders: tuple[str, ...] = ("ours",)
     targets: tuple[Target, ...] = ()
     once: bool = False  # For sizes, which don't vary as timings do, and for long trials.
+
+    def turns(self, case: Case) -> Turns:
+        """A trial that doesn't yield takes one turn."""
+        outcome = self.trial(case)
+        return outcome if isinstance(outcome, dict) else (yield from outcome)
 
 
 @dataclass

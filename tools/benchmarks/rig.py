@@ -6,16 +6,17 @@ import statistics
 import sys
 import time
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
+import psutil
 import redis
 
-from tools.benchmarks.job import Job
+from tools.benchmarks.job import TURNS, Job
 from tools.benchmarks.ledger import Ledger
 from tools.testbed.ports import HOST, free_port
 from tools.testbed.processes import Process
@@ -48,6 +49,13 @@ class Child(Process):
     def check_running(self) -> None:
         if self.exit_code is not None:
             raise self.failure()
+
+    def await_frozen(self) -> None:
+        def frozen() -> bool:
+            self.check_running()
+            return bool(psutil.Process(self.pid).status() == psutil.STATUS_STOPPED)
+
+        wait_for(frozen, 10 * PATIENCE, "the end of a turn", interval=0.02)
 
     def await_ready(self) -> None:
         def ready() -> bool:
@@ -102,8 +110,20 @@ class Rig:
     def run(self, action: str, **fields: Any) -> Any:
         """Run one of the worker's actions to its end, and return its result."""
         result = self._new_file()
-        worker = self._start_worker(action, result, fields)
-        wait_for(lambda: worker.exit_code is not None, 10 * PATIENCE, action)
+        return self._result_of(self._start_worker(action, result, fields), result)
+
+    def run_in_turns(self, action: str) -> Generator[None, None, Any]:
+        """Run an action that freezes itself around each of its turns, and yield while it is so."""
+        result = self._new_file()
+        worker = self._start_worker(action, result, {})
+        for _ in range(1 + TURNS):
+            worker.await_frozen()
+            yield
+            worker.thaw()
+        return self._result_of(worker, result)
+
+    def _result_of(self, worker: Child, result: Path) -> Any:
+        wait_for(lambda: worker.exit_code is not None, 10 * PATIENCE, "a worker to end")
         if worker.exit_code:
             raise worker.failure()
         return json.loads(result.read_text())

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import statistics
 import sys
 import time
@@ -14,7 +15,7 @@ from typing import Any
 
 from tools.benchmarks.contenders import ENTRIES
 from tools.benchmarks.contenders.base import Contender
-from tools.benchmarks.job import Job
+from tools.benchmarks.job import TURNS, Job
 from tools.benchmarks.ledger import Ledger
 from tools.benchmarks.workload import Data, batches
 
@@ -79,7 +80,11 @@ def publish_paced(contender: Contender) -> list[float]:
 
 
 def publish_in_transactions(contender: Contender) -> float:
-    """Return transactions a second. The first, which connects, is not timed."""
+    """
+    Return transactions a second. The first, which connects, is not timed.
+
+    The whole process freezes between its turns, so that no thread works in another's time.
+    """
     from django.db import transaction
 
     from tools.benchmarks.rows import write_row
@@ -87,13 +92,20 @@ def publish_in_transactions(contender: Contender) -> float:
     prepare(contender)
     messages = list(chain.from_iterable(batches(contender.job)))
     step = contender.job.per_transaction
-    ended = []
-    for start in range(0, len(messages), step):
-        with transaction.atomic():
-            write_row(start)
-            contender.publish_each(messages[start : start + step])
-        ended.append(time.monotonic())
-    return (len(ended) - 1) / (ended[-1] - ended[0])
+
+    def transact(starts: range) -> float:
+        began = time.monotonic()
+        for start in starts:
+            with transaction.atomic():
+                write_row(start)
+                contender.publish_each(messages[start : start + step])
+        seconds = time.monotonic() - began
+        signal.raise_signal(signal.SIGSTOP)
+        return seconds
+
+    transact(range(1))
+    timed = range(step, len(messages), step)
+    return len(timed) / sum(transact(timed[turn::TURNS]) for turn in range(TURNS))
 
 
 def time_command(contender: Contender) -> float:

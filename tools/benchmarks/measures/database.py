@@ -1,6 +1,7 @@
 """The paths that go through PostgreSQL, with fsync on, as it is run in production."""
 
 import json
+import statistics
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -10,8 +11,8 @@ import psycopg
 
 from tools.benchmarks import rows
 from tools.benchmarks.contenders import DATABASE_PEERS
-from tools.benchmarks.job import CHANNEL, Job
-from tools.benchmarks.measure import MESSAGES, RATE, Case, Figures, Measure, Target
+from tools.benchmarks.job import CHANNEL, TURNS, Job
+from tools.benchmarks.measure import MESSAGES, RATE, Case, Figures, Measure, Target, Turns
 from tools.benchmarks.rig import Rig
 from tools.benchmarks.workload import KEYS, padded_fields
 from tools.testbed.databases import Postgres
@@ -19,7 +20,8 @@ from tools.testbed.waiting import wait_for
 
 TRANSACTION_RATE = "Transactions/s"
 WAITING_ROWS = 500_000
-OUTBOX = "reliable_pubsub_outboxmessage"
+OUTBOX, TIMERS = "reliable_pubsub_outbox", "reliable_pubsub_timer"
+LATEST = "The latest, ms"
 # A consumer that can't see the outbox can't send what the timed process has left unsent.
 NO_OUTBOX = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
 
@@ -51,11 +53,11 @@ def _check_rows(connection: Connection, expected: int) -> None:
         raise RuntimeError(f"{found:,} rows were written, not {expected:,}.")
 
 
-def transactions(case: Case, calls: int, messages: int) -> Figures:
-    timed = max(2, case.share(messages, at_least=1000) // calls)
+def transactions(case: Case, calls: int, messages: int) -> Turns:
+    timed = max(TURNS, case.share(messages, at_least=1000) // calls)
     count = (1 + timed) * calls
     with _rig_on_postgres(case.contender, count, per_transaction=calls) as (rig, connection):
-        rate = rig.run("publish_in_transactions")
+        rate = yield from rig.run_in_turns("publish_in_transactions")
         _check_rows(connection, 1 + timed)
         rig.drain(**({"database": NO_OUTBOX} if case.contender == "ours" else {}))
     return {TRANSACTION_RATE: rate, MESSAGES: count}
@@ -85,21 +87,29 @@ def publish_ordered(case: Case) -> Figures:
     return {RATE: rate, MESSAGES: count}
 
 
-def _fill_outbox(connection: Connection, count: int) -> None:
-    """Write the rows that `publish()` would have left, had Redis been down."""
+def _fill(connection: Connection, table: str, count: int, **more_columns: str) -> None:
+    """Write the rows that `publish()` would have left. The columns are SQL, in `n` and `ms`."""
+    columns = {
+        "channel": "%(channel)s",
+        "message_id": "md5(n::text)",
+        "body": f"""convert_to(
+            (jsonb_build_object('n', n, 'key', mod(n, {KEYS})) || %(fields)s::jsonb)::text, 'UTF8'
+        )""",
+        "receipt": "concat(ms, '.', left(md5(n::text), 16))",
+        "extras": """format('{"details":{"published":"%%s"},"generated":true}', ms)::bytea""",
+        **more_columns,
+    }
+    # Autovacuum would bring the statistics at a moment of its own choosing.
+    connection.execute(f"ALTER TABLE {table} SET (autovacuum_enabled = false)")
     connection.execute(
         f"""
-        INSERT INTO {OUTBOX} (channel, message_id, body, created_at, generated, extras, size)
-        SELECT %(channel)s, md5(n::text), body, now(), true, extras, length(body)
+        INSERT INTO {table} ({", ".join(columns)}) SELECT {", ".join(columns.values())}
         FROM generate_series(0, %(count)s::int - 1) AS n,
-            convert_to(
-                (jsonb_build_object('n', n, 'key', mod(n, {KEYS})) || %(fields)s::jsonb)::text,
-                'UTF8'
-            ) AS body,
-            format('{{"published": "%%s"}}', (extract(epoch FROM now()) * 1000)::bigint) AS extras
+            CAST(extract(epoch FROM now()) * 1000 AS bigint) AS ms
         """,
         {"channel": CHANNEL, "count": count, "fields": json.dumps(padded_fields(Job.size))},
     )
+    connection.execute("CHECKPOINT")  # So that the sweeper doesn't pay for the filling.
 
 
 @cache
@@ -117,15 +127,33 @@ def relay(case: Case, analyze: bool) -> Figures:
         return {RATE: _publish_many_rate(case), MESSAGES: count}
     with _rig_on_postgres("ours", count) as (rig, connection):
         rig.run("prepare")
-        # Autovacuum would bring the statistics at a moment of its own choosing.
-        connection.execute(f"ALTER TABLE {OUTBOX} SET (autovacuum_enabled = false)")
-        _fill_outbox(connection, count)
+        _fill(connection, OUTBOX, count)
         if analyze:
             connection.execute(f"ANALYZE {OUTBOX}")
-        connection.execute("CHECKPOINT")  # So that the relay doesn't pay for the filling.
         seconds = rig.run("time_command", command=["pubsub", "relay", "--burst"])
         rig.drain(database=NO_OUTBOX)
     return {RATE: count / seconds, MESSAGES: count}
+
+
+def timers_due(case: Case) -> Figures:
+    """The consumer is also the sweeper, so this times the whole way to the receiver."""
+    count = case.scaled(100_000)
+    with _rig_on_postgres("ours", count) as (rig, connection):
+        rig.run("prepare")
+        own = {"scope": "''", "slot": "md5(n::text)", "state": "0", "checksum": "0"}
+        _fill(connection, TIMERS, count, due="ms", set_at="n", **own)
+        return {RATE: rig.drain(), MESSAGES: count}
+
+
+def timers_late(case: Case) -> Figures:
+    count, delay = case.scaled(30), 0.1
+    with _rig_on_postgres("ours", 2 + count, pace=7) as (rig, _):
+        rig.start_warm_consumer()
+        sent = rig.run("publish_paced", first=1, count=1 + count, delay=delay)
+        rig.await_arrivals()
+    # Message 1 waited for the publisher to connect.
+    late = [(rig.ledger.times[n] - at - delay) * 1000 for n, at in enumerate(sent[1:], 2)]
+    return {LATEST: max(late), "Median, ms": statistics.median(late), "The earliest, ms": min(late)}
 
 
 _ON_COMMIT = "Ratio to a bare XADD on commit"
@@ -137,7 +165,8 @@ MEASURES = (
         partial(transactions, calls=1, messages=3000),
         ("ours", "on-commit", *DATABASE_PEERS),
         (
-            Target(_ON_COMMIT, TRANSACTION_RATE, "≥", 0.55, ("on-commit",)),
+            Target(_ON_COMMIT, TRANSACTION_RATE, "≥", 0.65, ("on-commit",)),
+            Target("Ratio to Procrastinate", TRANSACTION_RATE, "≥", 1.2, ("procrastinate",)),
             Target("Ratio to the fastest peer", TRANSACTION_RATE, ">", 1, DATABASE_PEERS),
         ),
     ),
@@ -146,7 +175,7 @@ MEASURES = (
         "A transaction that writes a row and publishes 200 times",
         partial(transactions, calls=200, messages=10_000),
         ("ours", "on-commit", *DATABASE_PEERS),
-        (Target(_ON_COMMIT, TRANSACTION_RATE, "≥", 0.4, ("on-commit",)),),
+        (Target(_ON_COMMIT, TRANSACTION_RATE, "≥", 0.45, ("on-commit",)),),
     ),
     Measure(
         "db-log",
@@ -172,16 +201,28 @@ MEASURES = (
         ("ours", "bare"),
         (Target("Ratio to a bare XADD", RATE, "≥", 0.22, ("bare",)),),
     ),
+    Measure(
+        "timers-due",
+        "Timers that fall due together, through to the receiver",
+        timers_due,
+        targets=(Target(RATE, RATE, "≥", 10_000),),
+    ),
+    Measure(
+        "timers-late",
+        "How late a timer reaches an idle consumer's receiver",
+        timers_late,
+        targets=(Target(LATEST, LATEST, "≤", 100),),
+    ),
     *(
         Measure(
             name,
-            f"Relay the outbox's waiting rows, {statistics}",
+            f"Relay the outbox's waiting rows, {when}",
             partial(relay, analyze=analyze),
             ("ours", "publish-many"),
             (Target("Ratio to publish_many", RATE, "≥", 0.2, ("publish-many",)),),
             once=True,
         )
-        for name, statistics, analyze in (
+        for name, when, analyze in (
             ("relay", "without ANALYZE", False),
             ("relay-analyzed", "after ANALYZE", True),
         )

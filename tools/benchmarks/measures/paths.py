@@ -72,6 +72,7 @@ def _measure(
 
 
 _ONE_KEY: dict[str, Any] = {"options": {"ORDERING_KEY": ["key"]}, "key": 1}
+_DELAYED_IN_REDIS: dict[str, Any] = {"options": {"OUTBOX": False}, "delay": 0.01}
 _PLAIN = {"PLAIN_PUBSUB": True, "ID": ["n"]}
 _EXTRAS: dict[str, tuple[str, dict[str, Any]]] = {
     "schema": ("with SCHEMA", {"real": True, "options": {"SCHEMA": f"{EVENTS}.Paid"}}),
@@ -97,14 +98,16 @@ MEASURES = (
     _measure("drain-own-group", "Drain into a receiver's own group", drain, own_group="search"),
     Measure(
         "drain-due",
-        "Drain delayed messages that are all due",
-        partial(drain, delay=0.01),
+        "Drain delayed messages that are all due, with OUTBOX off",
+        partial(drain, **_DELAYED_IN_REDIS),
         BOTH,
         (script_target(),),
     ),
     *(_measure(f"drain-{n}", f"Drain messages {t}", drain, **f) for n, (t, f) in _EXTRAS.items()),
     _measure("publish-real", "Publish real events", publish, 0.9, real=True),
-    _measure("publish-later", "Publish with a delay", publish, delay=0.01),
+    _measure(
+        "publish-later", "Publish with a delay, with OUTBOX off", publish, **_DELAYED_IN_REDIS
+    ),
     *(
         _measure(f"publish-{name}", f"Publish messages {title}", publish, **fields)
         for name, (title, fields) in _EXTRAS.items()
