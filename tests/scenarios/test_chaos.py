@@ -9,15 +9,18 @@ import pytest
 from tools.chaos import journal
 from tools.chaos.checker.bank import Books, check_bank
 from tools.chaos.checker.batches import check_batches
+from tools.chaos.checker.debouncing import Edit, Edits, check_debouncing
 from tools.chaos.checker.delays import Reminders, check_delays, check_reminders
 from tools.chaos.checker.delivery import check_delivery
 from tools.chaos.checker.order import check_order
 from tools.chaos.checker.outages import check_outages
 from tools.chaos.checker.pauses import check_pauses
+from tools.chaos.checker.takeovers import check_takeovers
 from tools.chaos.fleet import ROOT
 from tools.chaos.history import (
     KEYS_PER_PUBLISHER,
     REDIS,
+    SWEEPER,
     Fault,
     History,
     Item,
@@ -419,6 +422,7 @@ def test_the_bank_is_not_drained_while_its_own_tables_lack_something(change, exp
         ({"due": {FIRST: 5.001}}, ["Early"]),
         ({"cancelled": {SECOND}}, []),
         ({"cancelled": {FIRST}}, ["Cancelled"]),
+        ({"cancelled": {FIRST}, "faults": [Fault("failover", REDIS, 4, 6)]}, ["Cancelled"]),
     ],
 )
 def test_a_delayed_message_is_never_early_and_a_cancelled_one_never_runs(fields, expected):
@@ -447,6 +451,40 @@ def test_the_bank_is_not_drained_before_a_cancelled_reminders_time():
         {"reminders not yet due": 1},
         {},
     )
+
+
+def edit(id, timer, start):
+    return Edit(id, "document", timer, start, start + 0.01)
+
+
+BURST = [edit("first", "t", 1), edit("last", "t", 2)]
+
+
+@pytest.mark.parametrize(
+    ("more", "sent", "expected"),
+    [
+        pytest.param([], [("last", 3)], [], id="the last body"),
+        pytest.param([], [], ["Wrong edit"], id="lost"),
+        pytest.param([], [("first", 3)], ["Wrong edit"] * 2, id="a stale body"),
+        pytest.param([], [("last", 3), ("last", 4)], ["Wrong edit"], id="twice"),
+        pytest.param([], [("last", 2.9)], ["Early edit"], id="early"),
+        pytest.param([edit("a", "t", 4)], [("a", 4)], [], id="fired by a late edit"),
+        pytest.param([edit("a", "t", 4), edit("b", "t", 5)], [("b", 7)], ["Put off"], id="put off"),
+        pytest.param([edit("a", "u", 3)], [("last", 3), ("a", 5)], [], id="the next burst"),
+        pytest.param([edit("a", "u", 2.5)], [("last", 3), ("a", 5)], ["Not debounced"], id="apart"),
+    ],
+)
+def test_a_burst_of_edits_sends_its_last_body_at_the_first_ones_time(more, sent, expected):
+    assert kinds(check_debouncing(Edits(2, BURST + more, sent))) == expected
+
+
+@pytest.mark.parametrize(
+    ("end", "others", "expected"),
+    [(12, [], []), (13, [], ["Not replaced"]), (13, [Fault("crash", REDIS, 9, 12)], [])],
+)
+def test_a_sweeper_is_replaced_within_the_lease_while_the_servers_are_up(end, others, expected):
+    faults = [Fault("freeze", SWEEPER, 10, end), *others]
+    assert kinds(check_takeovers(history(faults=faults), share_an_address=True)) == expected
 
 
 @pytest.mark.parametrize("name", ["bank", "bank-sentinel"])

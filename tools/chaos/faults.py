@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
+from tools.chaos import sweepers
 from tools.chaos.bad_day import BadDay
 from tools.chaos.fleet import Worker
-from tools.chaos.history import REDIS, Fault
-from tools.chaos.scenarios import STALL, Step
+from tools.chaos.history import POSTGRES, REDIS, SWEEPER, Fault
+from tools.chaos.scenarios import LEASE, STALL, Step
 from tools.testbed.proxy import Proxy
 from tools.testbed.redis_servers import RedisServer, SentinelSet
 from tools.testbed.snapshots import NO_DATA, replace_data, take_snapshot
@@ -22,6 +23,8 @@ REPLICA_LAG = 0.3
 DOOMED_TRAFFIC = 2.0
 # How long an absent group is down on either side of its fault.
 ABSENCE = 1.5
+# The longest that a sweeper is kept down, in wait for another to take its seat.
+SWEEPER_OUT = 3 * LEASE
 
 
 class Injector:
@@ -50,6 +53,9 @@ class Injector:
         latest: dict[str, Future[None]] = {}
         with ThreadPoolExecutor(len({step.target for step in plan})) as pool:
             for step in plan:
+                if step.target == SWEEPER:
+                    self._strike_sweeper(step, latest)
+                    continue
                 targets = [step.target, *(worker.name for worker in self._also_struck(step))]
                 for target in latest.keys() & targets:
                     latest[target].result()
@@ -97,6 +103,28 @@ class Injector:
             undo()
         if step.kind in ("kill", "stop", "upgrade"):
             worker.release += step.kind == "upgrade"
+            worker.start()
+            worker.wait_until_ready()
+
+    def _strike_sweeper(self, step: Step, latest: dict[str, Future[None]]) -> None:
+        """No other fault begins meanwhile, so that the takeover can be timed."""
+        postgres = self._servers[POSTGRES]
+
+        def unharmed_sweeper() -> sweepers.Sweeper | None:
+            found = sweepers.find(postgres)
+            harmed = {name for name, future in latest.items() if not future.done()}
+            return found if found and found.life.partition(".")[0] not in harmed else None
+
+        sweeper = cast(sweepers.Sweeper, wait_for(unharmed_sweeper, 60, "a sweeper", interval=0.05))
+        worker = self._workers[sweeper.life.partition(".")[0]]
+        sweepers.await_transaction(postgres, sweeper, 1)
+        with self._recording(step.kind, SWEEPER), suppress(TimeoutError):
+            thaw = _harm(worker, step)
+            wait_for(lambda: sweepers.is_replaced(postgres, sweeper), SWEEPER_OUT, interval=0.05)
+        if thaw:
+            time.sleep(step.duration)  # Its successor works on, so it wakes to a changed table.
+            thaw()
+        else:
             worker.start()
             worker.wait_until_ready()
 

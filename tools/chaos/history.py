@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tools.chaos import journal
 
-REDIS = "redis"
+REDIS, POSTGRES, SWEEPER = "redis", "postgres", "sweeper"
 KEYS_PER_PUBLISHER = 20
 
 
@@ -85,7 +85,10 @@ class Run:
 
 @dataclass(frozen=True)
 class Fault:
-    """`target` is a server, a group, a receiver, or a life of a process, such as "billing-1.3"."""
+    """`target` is a server, a group, a receiver, or a life of a process, such as "billing-1.3".
+
+    A fault on SWEEPER lasts until another process has taken its seat.
+    """
 
     kind: str
     target: str

@@ -12,15 +12,17 @@ from tools.chaos import dead_letters, ledger
 from tools.chaos.bad_day import BadDay
 from tools.chaos.checker.bank import check_bank
 from tools.chaos.checker.batches import check_batches
+from tools.chaos.checker.debouncing import check_debouncing
 from tools.chaos.checker.delays import check_delays, check_reminders
 from tools.chaos.checker.delivery import check_dead_letters, check_delivery
 from tools.chaos.checker.order import check_order
 from tools.chaos.checker.outages import check_outages
 from tools.chaos.checker.pauses import check_pauses
+from tools.chaos.checker.takeovers import check_takeovers
 from tools.chaos.checker.verdict import Verdict
 from tools.chaos.faults import Injector
 from tools.chaos.fleet import Worker, manage
-from tools.chaos.history import REDIS, History, Item, read_due, read_items
+from tools.chaos.history import POSTGRES, REDIS, History, Item, read_due, read_items
 from tools.chaos.scenarios import CONCURRENCY, LEASE, PAUSE, STALL, Scenario
 from tools.testbed.databases import Postgres
 from tools.testbed.proxy import Proxy
@@ -70,7 +72,7 @@ class _Run:
         for publisher in publishers:
             publisher.wait_until_ready()
 
-        servers = {REDIS: self.redis, "postgres": self.postgres}
+        servers = {REDIS: self.redis, POSTGRES: self.postgres}
         bad_day = BadDay(self.config, self.directory)
         injector = Injector(consumers + publishers, servers, bad_day, self._stream_keys(), seed)
         try:
@@ -155,8 +157,10 @@ class _Run:
     def _left_over(self) -> dict[str, int]:
         # A wiped Redis has nothing left either, so the bank's own tables are asked first.
         if self.postgres:
-            reminders = ledger.read_reminders(self.postgres).outstanding(time.monotonic())
-            if outstanding := ledger.read_books(self.postgres).outstanding() | reminders:
+            outstanding = ledger.read_reminders(self.postgres).outstanding(time.monotonic())
+            outstanding |= ledger.read_books(self.postgres).outstanding()
+            outstanding |= ledger.read_edits(self.postgres).outstanding()
+            if outstanding:
                 return outstanding
         with self.redis.client() as client:
             left = {
@@ -195,6 +199,9 @@ class _Run:
             books = ledger.read_books(self.postgres)
             verdict = faults | check_bank(books, offered, accepted)
             verdict |= check_reminders(ledger.read_reminders(self.postgres))
+            verdict |= check_debouncing(ledger.read_edits(self.postgres))
+            has_proxies = isinstance(self.redis, RedisServer)
+            verdict |= check_takeovers(history, share_an_address=not has_proxies)
             return verdict | check_dead_letters(history) | check_batches(history)
         ordered = [c for c, options in self.scenario.channels.items() if "ORDERING_KEY" in options]
         verdict = faults | check_delivery(history) | check_order(history, ordered)

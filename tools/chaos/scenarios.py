@@ -15,6 +15,8 @@ STALL = 0.5
 # How long a service is down, and how long a pause is.
 OUTAGE = 6.0
 PAUSE = 1.5
+# The delay of the bank's debounced edits.
+DEBOUNCE = 0.7
 
 _PLAIN = {"PLAIN_PUBSUB": True, "FORMAT": "text", "ID": ["id"]}
 _ORDERED = {"ORDERING_KEY": ["key"]}
@@ -134,7 +136,10 @@ BAD_DAY = (
     *("ask-pause billing", "ask-pause shipping.search", *["upgrade consumer"] * len(CONCURRENCY)),
 )
 _BESIDE_IT = ("freeze consumer", "silence consumer", "lose-reply consumer", "crash redis")
-_BANK = (*_PROCESSES, "freeze publisher", "crash postgres", "flush redis", "flush redis audit")
+_BANK = (
+    *(*_PROCESSES, "freeze publisher", "kill sweeper", "freeze sweeper"),
+    *("crash postgres", "flush redis", "flush redis audit"),
+)
 _BANK_ONE_SERVER = (
     *("freeze consumer", "kill publisher", "crash redis"),
     *("wipe redis", "wipe redis audit", "restore redis", "restore redis audit"),
@@ -145,15 +150,15 @@ _BANK_FAILOVERS = (
     *("failover-cut-off redis", "failover-cut-off redis audit"),
 )
 _BANK_GROUPS = ("bank", "audit")
-_TELLERS = ("teller-0", "teller-1", "clerk-0")
+_TELLERS = ("teller-0", "teller-1", "clerk-0", "editor-0")
 
 SCENARIOS = {
     scenario.name: scenario
     for scenario in (
         Scenario("single", 100_000, 112, 0.8, _PROCESSES + _ONE_SERVER),
         Scenario("bad-day", 15_000, 51, 1.1, _PROCESSES + _BESIDE_IT + BAD_DAY),
-        Scenario("bank", 2_500, 38, 1.2, _BANK + _BANK_ONE_SERVER, _BANK_GROUPS, _TELLERS),
-        Scenario("bank-sentinel", 2_500, 26, 2, _BANK + _BANK_FAILOVERS, _BANK_GROUPS, _TELLERS),
+        Scenario("bank", 3_500, 42, 1.2, _BANK + _BANK_ONE_SERVER, _BANK_GROUPS, _TELLERS),
+        Scenario("bank-sentinel", 3_500, 30, 2, _BANK + _BANK_FAILOVERS, _BANK_GROUPS, _TELLERS),
         Scenario("sentinel", 20_000, 24, 1.5, _PROCESSES + _FAILOVERS),
         Scenario("cluster", 20_000, 27, 1.3, _PROCESSES + _FAILOVERS + ("migrate redis",)),
     )

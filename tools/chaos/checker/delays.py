@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tools.chaos.checker.blame import Blame
 from tools.chaos.checker.verdict import Verdict
 from tools.chaos.history import History
 
@@ -15,27 +14,24 @@ def check_delays(history: History) -> Verdict:
         for run in history.runs
         if run.start < history.due.get(run.item, 0)
     ]
-    # Consumers may still be on the old primary when the new one takes the cancellation.
-    in_failover = Blame(history).in_failover
-    runs = [run for run in history.runs if run.item in history.cancelled]
-    ran = sorted({run.item for run in runs if not in_failover(run)})
+    ran = sorted({run.item for run in history.runs} & history.cancelled)
     figures = {
         "delayed": len(history.due.keys() & history.accepted),
         "  early": len(early),
         "cancelled": len(history.cancelled),
         "  ran all the same": len(ran),
-        "  ran in a failover": len({run.item for run in runs}) - len(ran),
     }
     return Verdict(dict(figures), early + [f"Cancelled: {item} ran." for item in ran])
 
 
 @dataclass
 class Reminders:
-    """The bank's delayed messages, as its tables have them."""
+    """The bank's delayed messages, as its tables have them. Each move makes a new one."""
 
     due: dict[str, float] = field(default_factory=dict)  # All that were committed.
     cancelled: set[str] = field(default_factory=set)
     sent: list[tuple[str, float]] = field(default_factory=list)
+    moved: int = 0
 
     @property
     def owed(self) -> set[str]:
@@ -66,6 +62,7 @@ def check_reminders(reminders: Reminders) -> Verdict:
     figures = {
         "reminders": len(owed),
         "cancelled reminders": len(reminders.cancelled),
+        "moved reminders": reminders.moved,
         "wrong reminders": len(wrong),
         "early reminders": len(early),
     }

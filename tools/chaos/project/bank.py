@@ -18,8 +18,11 @@ def apply(receiver: Receiver, messages: Sequence[Message]) -> None:
         execute(f"INSERT INTO audited_{channel} VALUES (%s)", *ids)
     elif channel == "transfers":
         _post(messages[0].data)
+    elif channel == "reminders" and "document" in messages[0].data:
+        execute("INSERT INTO sent_edits VALUES (%s, %s)", *ids, time.monotonic())
     elif channel == "reminders":
-        execute("INSERT INTO sent_reminders VALUES (%s, %s)", *ids, time.monotonic())
+        reminder = messages[0].data["reminder"]
+        execute("INSERT INTO sent_reminders VALUES (%s, %s)", reminder, time.monotonic())
     else:
         execute("INSERT INTO receipts VALUES (%s)", *ids)
 

@@ -8,7 +8,7 @@ import django
 from tools.chaos.history import Item
 from tools.chaos.journal import Journal
 from tools.chaos.project.publishers import DjangoPublisher, PlainPublisher, Publisher, Teller
-from tools.chaos.project.schedulers import Clerk, Timer
+from tools.chaos.project.schedulers import Clerk, Editor, Timer
 from tools.chaos.project.settings import CHAOS
 
 KINDS: dict[str, type[Publisher]] = {
@@ -17,6 +17,7 @@ KINDS: dict[str, type[Publisher]] = {
     "teller": Teller,
     "timer": Timer,
     "clerk": Clerk,
+    "editor": Editor,
 }
 NUMBERS_PER_LIFE = 10_000_000
 

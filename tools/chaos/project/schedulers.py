@@ -1,11 +1,12 @@
-"""The publishers that delay messages, and cancel some."""
+"""The publishers that delay messages, and cancel, move or debounce some."""
 
 import heapq
 import random
 import time
+from abc import abstractmethod
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import DatabaseError, InterfaceError, connection, transaction
 
@@ -16,11 +17,10 @@ from tools.chaos.project.bank import execute
 from tools.chaos.project.bodies import encode
 from tools.chaos.project.publishers import RETRY_PAUSE, Publisher
 from tools.chaos.project.settings import CHAOS
+from tools.chaos.scenarios import DEBOUNCE
 
 LONGEST_DELAY = 3.0
-# In a transaction, cancel() doesn't say whether it was in time. So it comes early enough to
-# outlast the faults that may keep it from Redis.
-CANCEL_AHEAD = 10.0
+DOCUMENTS = 4
 
 
 class Timer(Publisher):
@@ -49,9 +49,8 @@ class Timer(Publisher):
                 heapq.heappush(self._to_cancel, (now + share * delay - 0.05, item))
         while self._to_cancel and self._to_cancel[0][0] <= time.monotonic():
             self._cancel(heapq.heappop(self._to_cancel)[1])
-        return (
-            not is_doomed
-        )  # Those count as accepted once cancel() has said that it came too late.
+        # Those count as accepted once cancel() has said that it came too late.
+        return not is_doomed
 
     def _publish(self, channel: str, outgoing: list[Outgoing]) -> bool:
         with suppress(PublishError):
@@ -69,55 +68,94 @@ class Timer(Publisher):
         self._journal.write(event, item)
 
 
-class Clerk(Publisher):
-    """Schedules, cancels and moves reminders with their rows, and rolls some of that back."""
+class _Reminder(NamedTuple):
+    id: str  # Of its message. That stays when it is moved.
+    moves: int
+    due: float
+
+    @property
+    def name(self) -> str:
+        return f"{self.id}#{self.moves}"
+
+
+class _InTransactions(Publisher):
+    """Publishes together with its own rows, and rolls a tenth of that back."""
 
     channels = ("reminders",)
     sizes = (1,)
 
-    def __init__(self, rng: random.Random) -> None:
-        super().__init__(rng)
-        self._to_change: list[tuple[float, float, str]] = []  # When to, when it is due, its id.
-
     def send(self, items: list[Item]) -> bool:
         try:
-            while self._to_change and self._to_change[0][0] <= time.monotonic():
-                self._change(*heapq.heappop(self._to_change)[1:])
-            return self._schedule(str(items[0]))
+            return self._work(str(items[0]))
         except (DatabaseError, InterfaceError):
             connection.close()
             time.sleep(RETRY_PAUSE)
             return False
 
-    def _schedule(self, id: str) -> bool:
-        plan = self._random.choices(["keep", "change", "cancel at once"], [5, 4, 1])[0]
-        spare, now = self._random.uniform(0, 2 * LONGEST_DELAY), time.monotonic()
-        delay, commits = spare + CANCEL_AHEAD * (plan != "keep"), self._commits()
-        with transaction.atomic():
-            execute("INSERT INTO reminders VALUES (%s, %s, false)", id, now + delay)
-            publish("reminders", {"id": id}, id=id, delay=delay)
-            if plan == "cancel at once":
-                self._cancel(id)
-            transaction.set_rollback(not commits)
-        if commits and plan == "change":
-            heapq.heappush(self._to_change, (now + self._random.uniform(0, spare), now + delay, id))
+    @abstractmethod
+    def _work(self, id: str) -> bool: ...
+
+    def _decide_to_commit(self) -> bool:
+        commits = self._random.random() > 0.1
+        transaction.set_rollback(not commits)
         return commits
 
-    def _change(self, due: float, id: str) -> None:
-        if (left := due - time.monotonic()) < CANCEL_AHEAD:
-            return
+
+class Clerk(_InTransactions):
+    """Sets reminders, and cancels or moves them: in good time, as they fall due, and too late."""
+
+    def __init__(self, rng: random.Random) -> None:
+        super().__init__(rng)
+        self._to_change: list[tuple[float, _Reminder]] = []
+
+    def _work(self, id: str) -> bool:
+        while self._to_change and self._to_change[0][0] <= time.monotonic():
+            self._change(heapq.heappop(self._to_change)[1])
         with transaction.atomic():
-            self._cancel(id)
-            if self._random.random() < 0.3:  # If the first message ran after all, it is early.
-                execute(
-                    "UPDATE reminders SET due = %s, cancelled = false WHERE id = %s", due + 1, id
-                )
-                publish("reminders", {"id": id}, id=id, delay=left + 1)
-            transaction.set_rollback(not self._commits())
+            reminder = self._set(id, moves=0)
+            if self._random.random() < 0.1:
+                self._cancel(reminder)
+            commits = self._decide_to_commit()
+        if commits:
+            self._plan_a_change(reminder)
+        return commits
 
-    def _commits(self) -> bool:
-        return self._random.random() > 0.1
+    def _plan_a_change(self, reminder: _Reminder) -> None:
+        if self._random.random() < 0.6:
+            spread = self._random.choice([0.03, LONGEST_DELAY])
+            when = reminder.due + self._random.uniform(-spread, spread / 3)
+            heapq.heappush(self._to_change, (when, reminder))
 
-    def _cancel(self, id: str) -> None:
-        execute("UPDATE reminders SET cancelled = true WHERE id = %s", id)
-        cancel("reminders", id)
+    def _change(self, reminder: _Reminder) -> None:
+        with transaction.atomic():
+            self._cancel(reminder)
+            is_moved = self._random.random() < 0.6
+            changed = self._set(reminder.id, reminder.moves + 1) if is_moved else reminder
+            commits = self._decide_to_commit()
+        self._plan_a_change(changed if commits else reminder)
+
+    def _set(self, id: str, moves: int) -> _Reminder:
+        delay = self._random.uniform(0, 2 * LONGEST_DELAY)
+        reminder = _Reminder(id, moves, time.monotonic() + delay)
+        values = reminder.name, reminder.due, moves > 0
+        execute("INSERT INTO reminders VALUES (%s, %s, false, %s)", *values)
+        publish("reminders", {"id": id, "reminder": reminder.name}, id=id, delay=delay)
+        return reminder
+
+    def _cancel(self, reminder: _Reminder) -> None:
+        """It must run only if its time has come, and cancel() says that it came too late."""
+        if cancel("reminders", reminder.id) or time.monotonic() < reminder.due:
+            execute("UPDATE reminders SET cancelled = true WHERE id = %s", reminder.name)
+
+
+class Editor(_InTransactions):
+    """Edits a few documents again and again, each under its debounce key."""
+
+    def _work(self, id: str) -> bool:
+        document, start = f"document-{self._random.randrange(DOCUMENTS)}", time.monotonic()
+        with transaction.atomic():
+            data = {"id": id, "document": document}
+            timer = publish("reminders", data, delay=DEBOUNCE, debounce_key=document)
+            values = id, document, timer, start, time.monotonic()
+            execute("INSERT INTO edits VALUES (%s, %s, %s, %s, %s)", *values)
+            return self._decide_to_commit()

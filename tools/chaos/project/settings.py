@@ -10,6 +10,8 @@ CHAOS = json.loads(os.environ["CHAOS_CONFIG"])
 SECRET_KEY = "chaos"
 INSTALLED_APPS = ["reliable_pubsub", "tools.chaos.project"]
 DATABASES = {"default": CHAOS["database"]} if "database" in CHAOS else {}
+if DATABASES and "life" in CHAOS:  # So that the run can tell which process sweeps.
+    DATABASES["default"]["OPTIONS"] = {"application_name": f"{CHAOS['name']}.{CHAOS['life']}"}
 CACHES = {
     "default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"},
     "pubsub": CHAOS["cache"],
