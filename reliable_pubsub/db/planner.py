@@ -1,6 +1,6 @@
 """Keeps queries on their indexes. The outbox fills and empties too fast for any statistics."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +11,7 @@ from .tables import fetch
 
 # A step that is ruled out looks so costly that PostgreSQL would otherwise compile the query.
 _RULED_OUT = ("enable_sort", "enable_seqscan", "jit")
+COUNTED_AT_ONCE = 20_000
 
 
 @contextmanager
@@ -44,3 +45,31 @@ def equals(connection: Any, column: str, value: int) -> str:
     if connection.vendor == "postgresql":
         return f"{column} BETWEEN {value:d} AND {value:d}"
     return f"{column} = {value:d}"
+
+
+def unindexed(connection: Any, column: str) -> str:
+    """Return a text column for a condition that must not lure PostgreSQL to that column's index."""
+    return f"{column} || ''" if connection.vendor == "postgresql" else column
+
+
+def count(
+    connection: Any, rows: str, values: Sequence[Any], order: tuple[str, str], after: Sequence[int]
+) -> int:
+    """
+    Count `rows`, a table with a WHERE, in statements that each read a bounded part of an index.
+
+    That index must end in the two columns of `order`. The count starts `after` those two values.
+    """
+    total, (major, minor) = 0, order
+    while True:
+        if connection.vendor == "mysql":  # It finds no range in a comparison of rows.
+            later = f"({major} > {after[0]:d} OR {major} = {after[0]:d} AND {minor} > {after[1]:d})"
+        else:
+            later = f"({major}, {minor}) > ({after[0]:d}, {after[1]:d})"
+        rest = f"SELECT {major}, {minor} FROM {rows} AND {later} ORDER BY {major}, {minor}"
+        with on_indexes(connection):
+            last = fetch(connection, f"{rest} LIMIT 1 OFFSET {COUNTED_AT_ONCE - 1}", values)
+            if not last:
+                query = f"SELECT count(*) FROM ({rest} LIMIT {COUNTED_AT_ONCE}) AS rest"
+                return total + int(fetch(connection, query, values)[0][0])
+        total, after = total + COUNTED_AT_ONCE, last[0]

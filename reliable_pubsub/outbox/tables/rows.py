@@ -7,7 +7,7 @@ position, in an era. An era ends when Redis loses data, so all of its rows becom
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 from ...content.records import Entry
@@ -154,8 +154,10 @@ def _of_keys(connection: Any, hashes: Collection[int], before_pk: int, most: int
 
 def place(connection: Any, era: int, positions: Mapping[int, int]) -> None:
     """Note each row's position, by its primary key."""
-    cases = " ".join(f"WHEN {pk:d} THEN {position:d}" for pk, position in positions.items())
-    table.update(connection, list(positions), f"era = {era:d}, position = CASE id {cases} END")
+    # The database tries each case for each row, so neighbours that went in together share one.
+    runs = groupby(sorted(positions), key=lambda pk: positions[pk] - pk)
+    cases = " ".join(f"WHEN id <= {max(pks):d} THEN {offset:d}" for offset, pks in runs)
+    table.update(connection, list(positions), f"era = {era:d}, position = id + CASE {cases} END")
 
 
 def delete(connection: Any, rows: Sequence[Row]) -> None:
@@ -163,6 +165,9 @@ def delete(connection: Any, rows: Sequence[Row]) -> None:
 
 
 def count(connection: Any, channel: str, eras: Collection[int], after_pk: int = FIRST_PK) -> int:
-    if not eras:
-        return 0
-    return int(table.on(connection).filter(channel=channel, era__in=eras, pk__gt=after_pk).count())
+    of_channel = f"{table.source(connection, 'pubsub_outbox_place')} WHERE channel = %s"
+    order, start = ("position", "id"), (0, after_pk)
+    return sum(
+        planner.count(connection, f"{of_channel} AND era = {era:d}", [channel], order, start)
+        for era in eras
+    )

@@ -192,9 +192,14 @@ def _lock(connection: Any, condition: str, values: Sequence[Any]) -> list[_Slot]
     return [_Slot(*row) for row in fetch(connection, query, values)]
 
 
+def _has_id(connection: Any) -> str:
+    """With stale statistics, a channel's million timers can look fewer than an id's one."""
+    return f"message_id = %s AND {planner.unindexed(connection, 'channel')} = %s"
+
+
 def cancel(connection: Any, channel: Channel, cancellation: Cancellation) -> bool:
     """Withdraw the id's timer if it still waits, and free the id. Return whether it did wait."""
-    condition = "message_id = %s AND channel = %s AND (scope = %s OR scope IS NULL)"
+    condition = f"{_has_id(connection)} AND (scope = %s OR scope IS NULL)"
     with transaction.atomic(connection.alias, savepoint=False):
         rows = _lock(connection, condition, [cancellation.id, channel.name, cancellation.scope])
         rows = [row for row in rows if row.message_id == cancellation.id]  # MySQL pads with spaces.
@@ -270,7 +275,12 @@ def move(connection: Any, pks: Sequence[int], old: State, new: State) -> int:
 
 
 def count(connection: Any, channel: str, states: Collection[State]) -> int:
-    return int(table.on(connection).filter(channel=channel, state__in=states).count())
+    of_channel = f"{table.source(connection, 'pubsub_timer_due')} WHERE channel = %s"
+    order, start = ("due", "set_at"), (-(2**62), 0)
+    return sum(
+        planner.count(connection, f"{of_channel} AND state = {state:d}", [channel], order, start)
+        for state in states
+    )
 
 
 def page(
@@ -291,8 +301,7 @@ def page(
 
 def with_id(connection: Any, channel: str, message_id: str) -> list[Timer]:
     """Return the id's rows, in every scope."""
-    condition = "message_id = %s AND channel = %s"
-    found = _read(connection, "pubsub_timer_id", condition, [message_id, channel])
+    found = _read(connection, "pubsub_timer_id", _has_id(connection), [message_id, channel])
     return [each for each in found if each.id == message_id]
 
 
