@@ -34,6 +34,7 @@ _ADMIT_ROWS = Script("admission/admit_rows", despite_memory=False)
 
 # The score of a remembered id has twelve spare bits in its fraction, and 0 stands for "unknown".
 _DIGESTS = [f"{number / 4096:.5f}".removeprefix("0") for number in range(1, 4096)]
+_GENERATED_TTL = milliseconds(RESEND_WINDOW)
 _NONE: Collection[str] = ()
 _name_due: WeakKeyDictionary[Channel, float] = WeakKeyDictionary()
 
@@ -52,7 +53,7 @@ class _Message(msgspec.Struct, gc=False, omit_defaults=True):
     """An entry as steps.lua takes it."""
 
     id: str
-    is_generated: bool = False
+    ttl: int  # The ms for which its id is remembered.
     digest: str | None = None  # Of its body.
     details: Details | None = None
     name: str | None = None  # If that is not its id.
@@ -125,17 +126,14 @@ def _describe(
     """Return the messages, and the arguments that steps.lua lists."""
     messages: list[_Message] = []
     addressees: set[str] = set()
-    arguments = {
-        "messages": messages,
-        "max_backlog": channel.max_backlog,
-        "dedup_ttl": milliseconds(channel.dedup_ttl),
-        "generated_ttl": milliseconds(RESEND_WINDOW),
-    }
+    dedup_ttl = milliseconds(channel.dedup_ttl)
+    arguments = {"messages": messages, "max_backlog": channel.max_backlog, "dedup_ttl": dedup_ttl}
     for entry in entries:
-        message, details = _Message(entry.id, entry.generated), entry.details
+        message = _Message(entry.id, _GENERATED_TTL if entry.generated else dedup_ttl)
+        details = entry.details
         if not (entry.generated or details.missing):
             message.digest = _DIGESTS[entry.checksum % len(_DIGESTS)]
-        if details != NO_DETAILS:
+        if details is not NO_DETAILS and details != NO_DETAILS:
             message.details = details
             if details.scope or details.occurrence:
                 message.name = entry.name

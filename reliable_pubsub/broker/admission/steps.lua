@@ -1,6 +1,6 @@
 -- The steps that every way of admitting shares. Arguments:
---   messages       each with an `id`, and perhaps the other fields of _Message. Their bodies are ARGV.
---   max_backlog, dedup_ttl, generated_ttl
+--   messages       each with an `id`, a `ttl`, and perhaps the other fields of _Message. Their bodies are ARGV.
+--   max_backlog, dedup_ttl
 --   echo           a Pub/Sub channel on which to repeat new bodies, or nil
 --   token          names the call, so that its resend is known, or nil
 --   keyless        now and then, the name of a publisher that has no ORDERING_KEY
@@ -51,7 +51,7 @@ local function is_known_otherwise(message, name, known)
 end
 
 local function sort_out(messages)
-  local slowest_group, its_finished = unpack(call('ZRANGE', groups, '0', '0', 'WITHSCORES'))
+  local slowest_group, its_finished = unpack(redis.call('ZRANGE', groups, '0', '0', 'WITHSCORES'))
   local backlog = slowest_group and channel.added - its_finished or call('XLEN', stream)
   local scheduled = channel.next_due and call('ZCARD', base .. ':schedule') or 0
   local room = args.max_backlog - backlog - scheduled
@@ -77,8 +77,7 @@ local function sort_out(messages)
       duplicates[#duplicates + 1] = i - 1
     elseif #new < room then
       new[#new + 1] = message
-      message.name = name
-      message.ttl = message.is_generated and args.generated_ttl or args.dedup_ttl
+      if name ~= message.id then message.name = name end
       -- The same id may come again in this call.
       if not (message.details and message.details.late) then
         known[name] = message.digest and now + message.ttl + message.digest or math.huge
@@ -112,15 +111,17 @@ end
 local function remember_ids(plan)
   if channel.dedup_ttl ~= args.dedup_ttl then call('HSET', meta, 'dedup_ttl', args.dedup_ttl) end
   if args.token and plan.accepted == #args.messages then
-    if is_numbered then return remember_call(args.token, now + args.generated_ttl, plan.accepted) end
+    if is_numbered then return remember_call(args.token, now + args.messages[1].ttl, plan.accepted) end
     remember_call(args.token, now + LONGEST_CALL, 1)
   end
-  local scored = {}
-  for _, message in ipairs(plan.new) do
-    if message.takes_freed_id then call('ZADD', ids, 0, FREED .. message.name) end
+  local scored, new = {}, plan.new
+  for i = 1, #new do
+    local message = new[i]
+    local name = message.name or message.id
+    if message.takes_freed_id then call('ZADD', ids, 0, FREED .. name) end
     if not (message.details and message.details.late) then
       scored[#scored + 1] = score_for((message.due_at or now) + message.ttl, message.digest)
-      scored[#scored + 1] = message.name
+      scored[#scored + 1] = name
     end
   end
   if scored[1] then redis.call('ZADD', ids, unpack(scored)) end

@@ -5,6 +5,7 @@ local function fields_of(details)
   local fields = {}
   for name, value in pairs(details) do
     if value == true then value = 1 end
+    if type(value) == 'number' then value = format('%d', value) end
     fields[#fields + 1] = name
     fields[#fields + 1] = value
   end
@@ -18,7 +19,7 @@ local function append(messages, echo)
   local lead = channel.last_stamp - now
   local stamp = lead > 0 and lead < CLOCK_STEP and channel.last_stamp or now
   local clock_has_stepped = math.abs(channel.clock_offset) > CLOCK_STEP
-  local position, bytes = channel.added, channel.bytes_added
+  local position, bytes, stamp_text = channel.added, channel.bytes_added, format('%d', stamp)
 
   for i = 1, #messages do
     local message = messages[i]
@@ -30,12 +31,12 @@ local function append(messages, echo)
     position = position + 1
     message.position = position
 
-    local stream_id, size = format('%d-%d', position, stamp), #id + #body
+    local stream_id, size = format('%d-%s', position, stamp_text), #id + #body
     if details then
-      call('XADD', stream, stream_id, 'id', id, 'body', body, unpack(fields_of(details)))
+      redis.call('XADD', stream, stream_id, 'id', id, 'body', body, unpack(fields_of(details)))
       size = size + #(details.headers or '') + #(details.key or '')
     else
-      redis.call('XADD', stream, stream_id, 'id', id, 'body', body)  -- It has no number to spell.
+      redis.call('XADD', stream, stream_id, 'id', id, 'body', body)
     end
     -- With the position of each MiB, readers can bound their bytes without reading the entries.
     if bytes % MIB + size >= MIB then call('ZADD', size_index, position, bytes + size) end
@@ -43,6 +44,6 @@ local function append(messages, echo)
     if echo then call('PUBLISH', echo, body) end
   end
 
-  call('HSET', meta, 'added', position, 'bytes', bytes, 'time', stamp)
+  redis.call('HSET', meta, 'added', format('%d', position), 'bytes', format('%d', bytes), 'time', stamp_text)
   channel.added, channel.bytes_added, channel.last_stamp = position, bytes, stamp
 end

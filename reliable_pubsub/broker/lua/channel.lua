@@ -7,7 +7,7 @@ local meta, groups, size_index = base .. ':meta', base .. ':groups', base .. ':m
 
 local function read_channel()
   local added, bytes, last_stamp, sampled_minute, waiting, dedup_ttl, clock, roster, next_due, unswept = unpack(
-    call('HMGET', meta, 'added', 'bytes', 'time', 'minute', 'waiting', 'dedup_ttl', 'clock', 'roster', 'due', 'unswept'))
+    redis.call('HMGET', meta, 'added', 'bytes', 'time', 'minute', 'waiting', 'dedup_ttl', 'clock', 'roster', 'due', 'unswept'))
   local now, clock_offset, new_clock = read_clock(clock, args.steady_time)
   local minute = math.floor(now / 60000)
   return now, {

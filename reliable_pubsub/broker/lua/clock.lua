@@ -9,7 +9,7 @@ local CLOCK_STEP, STEP_LASTS = 2000, 5000
 
 -- Returns the time in ms, its lead over Redis's clock, and the reading to save, if that changes.
 local function read_clock(saved, witness)
-  local time = call('TIME')
+  local time = redis.call('TIME')
   local wall = time[1] * 1000 + math.floor(time[2] / 1000)
   if not saved then return wall, 0, {wall, witness, 0} end
 

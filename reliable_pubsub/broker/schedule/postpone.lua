@@ -57,7 +57,7 @@ local function set_timers(messages, sent_at)
   for i, message in ipairs(messages) do
     local number = format('%012x', last_number + i)
     message.due, message.size, message.fields = message.details.due, #message.body, fields_of(message.details)
-    message.due_at = message.due + lead
+    message.name, message.due_at = message.name or message.id, message.due + lead
     earliest = math.min(earliest, message.due_at)
     times[2 * i - 1], times[2 * i] = message.due_at, number
     heads[2 * i - 1], heads[2 * i] = number, pack_timer(message)
