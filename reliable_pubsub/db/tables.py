@@ -1,6 +1,7 @@
 """Finds our tables, and spells values so that every database takes them alike."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -49,6 +50,7 @@ class Table:
         columns: tuple[str, ...],
         rows: Sequence[Sequence[Any]],
         tail: str = "",
+        open_cursor: Any = None,
     ) -> Any:
         """
         Write values that are ready for the driver. The ORM would take longer than the database.
@@ -61,7 +63,7 @@ class Table:
             places = ", ".join([f"({', '.join(['%s'] * len(columns))})"] * len(rows))
             statement = f"INSERT INTO {self.quoted(connection)} ({names}) VALUES {places}"
             self._inserts[key] = statement
-        with connection.cursor() as cursor:
+        with nullcontext(open_cursor) if open_cursor else connection.cursor() as cursor:
             cursor.execute(statement + tail, [value for row in rows for value in row])
             return cursor.fetchone() if "RETURNING" in tail else cursor.rowcount
 
@@ -132,7 +134,7 @@ def having(connection: Any, pks: Sequence[int]) -> str:
 
 def fetch(connection: Any, query: str, values: Sequence[Any] = ()) -> list[Any]:
     with connection.cursor() as cursor:
-        cursor.execute(query, values)
+        cursor.execute(query, values or None)  # With None, the driver doesn't parse the query.
         return list(cursor.fetchall())
 
 

@@ -60,6 +60,7 @@ class _Written:
         self._entries: list[Entry] = []
         self._rows = self._bytes = 0
         self._first_due: int | None = None
+        self._cursor: Any = None
         self.epoch: object = None  # That of the transaction, while more may be added.
 
     def add_timers(self, entries: Sequence[Entry]) -> list[Entry]:
@@ -76,13 +77,16 @@ class _Written:
             entry.details = _stamped(entry.details, now)
             entry.receipt = f"{now}.{self._token}.{number}"
             self._bytes += len(entry.body) + ENTRY_BYTES
+        if self._rows and not self._cursor:  # A new one for each row would take a third longer.
+            self._cursor = self._connection.cursor()
         self._rows += len(entries)
-        rows.add(self._connection, self._channel.name, entries)
+        rows.add(self._connection, self._channel.name, entries, self._cursor)
         if self._bytes <= MOST_BYTES:
             self._entries += entries
 
     def send(self) -> None:
         entries, self._entries, self.epoch = self._entries, [], None
+        self._cursor = None
         is_sure = self._watch.mishaps == self._mishaps_before and monotonic() < self._send_by
         if entries and is_sure and len(entries) == self._rows:
             sending.send(self._connection, self._channel, entries)

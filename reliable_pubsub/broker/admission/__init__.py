@@ -3,7 +3,7 @@
 import re
 import socket
 from collections.abc import Collection, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from time import monotonic, time
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -175,7 +175,7 @@ def _call(
         processed_keys, processed_ids = _prepare(channel, entries, addressees, deadline)
         for message in messages:
             message.is_processed = message.id in processed_ids
-    keys = (*channel_keys(channel.name), *processed_keys)
+    keys = (*_keys_of(channel), *processed_keys)
     command = _command(script, keys, [entry.body for entry in entries], arguments)
     try:
         return client.call(command, durable=script is not _ADMIT_ROWS, deadline=deadline)
@@ -186,6 +186,11 @@ def _call(
         elif not old_formats.has_cleared_the_way(channel, error, deadline):
             raise
     return _call(script, channel, entries, messages, arguments, deadline)
+
+
+@lru_cache(maxsize=4096)
+def _keys_of(channel: Channel) -> tuple[str, str]:
+    return channel_keys(channel.name)
 
 
 def _command(

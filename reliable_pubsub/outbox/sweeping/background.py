@@ -35,6 +35,7 @@ from ..tables import databases
 from .sweeper import Sweeper, look_interval
 
 LAST_WORK = 2.0  # Seconds for which a process that ends goes on with the rows that wait.
+REPORT_INTERVAL = 10.0  # Seconds between reports, while a long recovery goes on.
 # Seconds until another look at a database that has no outbox: the usual one, and any other.
 LOOK_FOR_TABLES, LOOK_FOR_OTHER_TABLES = 5.0, 60.0
 
@@ -53,9 +54,10 @@ class _Service:
 
     @property
     def is_wanted(self) -> bool:
-        with suppress(ImproperlyConfigured):
+        try:  # Every request asks, and suppress() is slower.
             return self.last_work_until is None and get_config() is self.config
-        return False
+        except ImproperlyConfigured:
+            return False
 
     def spawn(self, name: str, function: Any) -> threading.Thread:
         def run() -> None:
@@ -115,6 +117,7 @@ class _Database:
         self._thread: threading.Thread | None = None
         self._waker: Waker | None = None
         self._hurried: set[str] = set()
+        self._report_at = 0.0
         self._timer_due = math.inf  # The earliest that a publisher has told of, in seconds.
 
     def try_for_seats(self) -> None:
@@ -177,7 +180,8 @@ class _Database:
                 hurried = {self._hurried.pop() for _ in range(len(self._hurried))}
                 self._timer_due = math.inf
                 nap = sweeper.work(hurried)
-                self._report(reason)
+                if nap or monotonic() >= self._report_at:
+                    self._report(reason)
                 if nap:
                     reason = "interval"
                     self._note_begun()
@@ -206,6 +210,7 @@ class _Database:
             wake_ups.wait(left, waker.socket)
 
     def _report(self, reason: str) -> None:
+        self._report_at = monotonic() + REPORT_INTERVAL
         recovered = +self._sweeper.recovered
         self._sweeper.recovered.clear()
         for channel, count in recovered.items():

@@ -68,12 +68,17 @@ def refuse_oversized(connection: Any, entries: Sequence[Entry]) -> None:
 
 
 def insert(
-    table: Table, connection: Any, columns: tuple[str, ...], rows: Sequence[Values], tail: str = ""
+    table: Table,
+    connection: Any,
+    columns: tuple[str, ...],
+    rows: Sequence[Values],
+    tail: str = "",
+    open_cursor: Any = None,
 ) -> int:
     """Write all of the rows or none, in as few statements as will do. Return how many were new."""
     if len(rows) == 1 and _fit(connection, rows):
         with transaction.mark_for_rollback_on_error(connection.alias):
-            return int(table.insert(connection, columns, rows, tail))
+            return int(table.insert(connection, columns, rows, tail, open_cursor))
     step = MOST_PARAMETERS // len(columns)
     with transaction.atomic(connection.alias, savepoint=False):
         portions = (rows[start : start + step] for start in range(0, len(rows), step))

@@ -45,10 +45,10 @@ def time_of(receipt: str) -> int:
     return int(digits[0] or 0) if digits else 0
 
 
-def add(connection: Any, channel: str, entries: Sequence[Entry]) -> None:
+def add(connection: Any, channel: str, entries: Sequence[Entry], open_cursor: Any = None) -> None:
     origin = databases.identity(connection)
     values = [columns.values_of(entry, channel, origin) for entry in entries]
-    columns.insert(table, connection, columns.SHARED, values)
+    columns.insert(table, connection, columns.SHARED, values, open_cursor=open_cursor)
 
 
 def new(
@@ -135,10 +135,14 @@ def receipts_ahead(
     return ahead if len(ahead) <= BATCH else None
 
 
+def _before(pk: int) -> str:
+    return "" if pk == LAST_PK else f" AND id < {pk:d}"
+
+
 def _last_of_key(connection: Any, key_hash: int, before_pk: int, most: int) -> list[Any]:
     query = (
         f"SELECT receipt FROM {table.source(connection, 'pubsub_outbox_key')} "
-        f"WHERE {planner.equals(connection, 'key_hash', key_hash)} AND id < {before_pk:d} "
+        f"WHERE {planner.equals(connection, 'key_hash', key_hash)}{_before(before_pk)} "
         f"ORDER BY key_hash DESC, id DESC LIMIT {most:d}"
     )
     return fetch(connection, query)
@@ -147,7 +151,7 @@ def _last_of_key(connection: Any, key_hash: int, before_pk: int, most: int) -> l
 def _of_keys(connection: Any, hashes: Collection[int], before_pk: int, most: int) -> list[Any]:
     query = (
         f"SELECT receipt FROM {table.source(connection, 'pubsub_outbox_key')} "
-        f"WHERE key_hash IN ({','.join(map(str, hashes))}) AND id < {before_pk:d} LIMIT {most:d}"
+        f"WHERE key_hash IN ({','.join(map(str, hashes))}){_before(before_pk)} LIMIT {most:d}"
     )
     return fetch(connection, query)
 
