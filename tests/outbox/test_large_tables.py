@@ -35,9 +35,12 @@ def test_rows_and_timers_are_counted_a_part_at_a_time(shop, monkeypatch):
 
 
 @on_postgres
-def test_cancel_reads_no_other_timer_though_the_table_has_no_statistics(shop):
+def test_cancel_reads_only_its_ids_timers_though_the_statistics_are_stale(shop):
     table = Timer._meta.db_table
+    shop.configure({"orders": {}, "other": {}})
+    publish_many("other", [Outgoing({}, id=n, delay=60) for n in range(100)])
     with connection.cursor() as cursor:
+        cursor.execute(f"ANALYZE {table}")
         cursor.execute(f"ALTER TABLE {table} SET (autovacuum_enabled = false)")
     publish_many("orders", [Outgoing({}, id=n, delay=60) for n in range(2000)])
     rows_read = (
