@@ -14,6 +14,7 @@ from ..conf import Channel
 from ..content.identity import new_id
 from ..content.records import Details, Entry
 from ..content.timing import Delayed
+from ..db import isolation
 from ..db.boundary import has_failed_transaction
 from ..db.transactions import after_commit
 from ..runtime import private
@@ -32,7 +33,7 @@ def store(connection: Any, channel: Channel, entries: Sequence[Entry], has_delay
     columns.refuse_oversized(connection, entries)
     background.start(connection.alias)
     is_alone = not has_delays or connection.in_atomic_block
-    with nullcontext() if is_alone else transaction.atomic(connection.alias):
+    with nullcontext() if is_alone else isolation.atomic(connection):
         written = _written_on(connection, channel)
         if has_delays:
             with transaction.mark_for_rollback_on_error(connection.alias):
@@ -43,10 +44,19 @@ def store(connection: Any, channel: Channel, entries: Sequence[Entry], has_delay
         written.send()
 
 
-def then(connection: Any, channel: Channel, function: Callable[[], object]) -> None:
-    """Call the function after the commit, between the messages written so far and later ones."""
-    _watch_of(connection).written.pop(channel, None)
-    after_commit(connection, function)
+def free_id(
+    connection: Any, channel: Channel, name: str, free_in_redis: Callable[[], object]
+) -> None:
+    """
+    Tell Redis after the commit, between the messages written so far and later ones.
+
+    Redis may lose that, so the transaction's next row with this name says it too.
+    """
+    watch = _watch_of(connection)
+    watch.written.pop(channel, None)
+    watch.freed[channel, name] = private.commit_epoch(connection)
+    with isolation.atomic(connection):  # With autocommit switched off, on_commit() needs a block.
+        after_commit(connection, free_in_redis)
 
 
 class _Written:
@@ -79,6 +89,10 @@ class _Written:
             self._bytes += len(entry.body) + ENTRY_BYTES
         if self._rows and not self._cursor:  # A new one for each row would take a third longer.
             self._cursor = self._connection.cursor()
+        if freed := self._watch.freed:
+            epoch = private.commit_epoch(self._connection)
+            for entry in entries:
+                entry.reuses_id = freed.pop((self._channel, entry.name), None) is epoch
         self._rows += len(entries)
         rows.add(self._connection, self._channel.name, entries, self._cursor)
         if self._bytes <= MOST_BYTES:
@@ -114,6 +128,7 @@ class _Watch:
     def __init__(self, connection: Any) -> None:
         self.mishaps = 0
         self.written: dict[Channel, _Written] = {}
+        self.freed: dict[tuple[Channel, str], object] = {}  # Names, each with its cancel()'s epoch.
         self._connection = connection
         connection.execute_wrappers.insert(0, self)  # Others are popped off the end.
         private.around_commit(connection, self._commit)
@@ -131,6 +146,7 @@ class _Watch:
         if has_failed_transaction(self._connection):  # As by a fetch, or COPY.
             self.mishaps += 1
         self.written.clear()
+        self.freed.clear()
         commit()
 
 
