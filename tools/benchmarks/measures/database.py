@@ -96,7 +96,7 @@ def _fill(connection: Connection, table: str, count: int, **more_columns: str) -
             (jsonb_build_object('n', n, 'key', mod(n, {KEYS})) || %(fields)s::jsonb)::text, 'UTF8'
         )""",
         "receipt": "concat(ms, '.', left(md5(n::text), 16))",
-        "extras": """format('{"details":{"published":"%%s"},"generated":true}', ms)::bytea""",
+        "extras": """format('{"details":{"published":%%s},"generated":true}', ms)::bytea""",
         **more_columns,
     }
     # Autovacuum would bring the statistics at a moment of its own choosing.
