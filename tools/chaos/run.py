@@ -203,6 +203,8 @@ class _Run:
             has_proxies = isinstance(self.redis, RedisServer)
             verdict |= check_takeovers(history, share_an_address=not has_proxies)
             return verdict | check_dead_letters(history) | check_batches(history)
+        if not history.due.keys() & history.accepted:
+            faults.problems.append("No delayed message was accepted, so none could be judged.")
         ordered = [c for c, options in self.scenario.channels.items() if "ORDERING_KEY" in options]
         verdict = faults | check_delivery(history) | check_order(history, ordered)
         verdict |= check_batches(history) | check_delays(history)

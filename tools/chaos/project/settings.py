@@ -19,7 +19,7 @@ CACHES = {
 RELIABLE_PUBSUB = {
     "CHANNELS": CHAOS["channels"],
     "LEASE": LEASE,
-    "DEFAULTS": {"RETRY_DELAY": 0.1, "RETRY_MAX_DELAY": 1},
+    "DEFAULTS": {"RETRY_DELAY": 0.1, "RETRY_MAX_DELAY": 1, "OUTBOX": bool(DATABASES)},
 }
 if "group" in CHAOS:
     RELIABLE_PUBSUB["GROUP"] = CHAOS["group"]
