@@ -22,11 +22,12 @@ class Examination(NamedTuple):
     troubles: list[Trouble]  # Warnings come last.
 
 
-def examine(*names: str, max_age: float = MAX_AGE) -> Examination:
+def examine(*names: str, max_age: float = MAX_AGE, count_timers: bool = True) -> Examination:
     """Read the channels' state, and judge it. Raise BrokerError if Redis doesn't answer."""
     channels = get_config().select(*names)
     states = inspection.states(channels)
-    rows, hours = status_of(channels, states, names), last_hour(channels, states)
+    rows = status_of(channels, states, names, count_timers=count_timers)
+    hours = last_hour(channels, states)
     by_name = {channel.name: state for channel, state in zip(channels, states, strict=True)}
     found = [*server_health.judge(channels), *_judge_rows(rows, by_name, hours, max_age)]
     found = sorted(dict.fromkeys(found), key=lambda each: each.is_warning)
@@ -40,7 +41,8 @@ def troubles_of(*channel_names: str, max_age: float = MAX_AGE) -> list[Trouble]:
     if not get_config().channels:
         return [Trouble(None, None, "settings", "RELIABLE_PUBSUB['CHANNELS'] lists no channel")]
     try:
-        return examine(*channel_names, max_age=max_age).troubles
+        # No trouble depends on that count, and a million timers take a while.
+        return examine(*channel_names, max_age=max_age, count_timers=False).troubles
     except BrokerError as error:
         return [Trouble(None, None, "redis", redis_failure(error))]
 

@@ -89,7 +89,11 @@ def status(*names: str) -> list[Status]:
 
 
 def status_of(
-    channels: Sequence[Channel], states: Sequence[ChannelState], names: Sequence[str]
+    channels: Sequence[Channel],
+    states: Sequence[ChannelState],
+    names: Sequence[str],
+    *,
+    count_timers: bool = True,
 ) -> list[Status]:
     """With no `names`, add the channels that only the outbox knows."""
     pairs = list(zip(channels, states, strict=True))
@@ -103,9 +107,9 @@ def status_of(
         row.next_due_in = due.timestamp() - time.time() if due else None
     for alias in databases.candidates():
         try:
-            waiting = (
-                outboxes.waiting(connections[alias], names) if databases.has_outbox(alias) else {}
-            )
+            waiting = {}
+            if databases.has_outbox(alias):
+                waiting = outboxes.waiting(connections[alias], names, count_timers=count_timers)
         except DatabaseError as error:
             logger.warning("The outbox in database %r can't be read: %s", alias, error)
             _note_unreadable(rows, alias)

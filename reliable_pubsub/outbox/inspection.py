@@ -26,7 +26,9 @@ class Waiting(msgspec.Struct):
     next_due: int | None = None
 
 
-def waiting(connection: Any, only: Collection[str] = ()) -> dict[str, Waiting]:
+def waiting(
+    connection: Any, only: Collection[str] = (), *, count_timers: bool = True
+) -> dict[str, Waiting]:
     """Describe each channel that has something waiting, whether the settings list it or not."""
     tables = (outbox_table, timer_table, former_outbox_table)
     names = {
@@ -39,13 +41,15 @@ def waiting(connection: Any, only: Collection[str] = ()) -> dict[str, Waiting]:
         is_anothers = not channel and seat and seat.holder and seat.expired_for < 0
         if not is_anothers:  # A service that shares the database sweeps it.
             found[name] = _of_channel(connection, name, channel, seat)
+            if count_timers and found[name].next_due is not None:
+                found[name].timers = timers.count(connection, name, [State.WAITING])
     return {name: each for name, each in found.items() if each != Waiting()}
 
 
 def unlisted_with_unsent_rows(connection: Any) -> list[str]:
     names = {*outbox_table.channels(connection), *former_outbox_table.channels(connection)}
     unlisted = names.difference(get_config().channels)
-    found = waiting(connection, unlisted) if unlisted else {}
+    found = waiting(connection, unlisted, count_timers=False) if unlisted else {}
     return [name for name, each in found.items() if each.unsent]
 
 
@@ -56,10 +60,7 @@ def _of_channel(connection: Any, name: str, channel: Channel | None, seat: Seat 
     found = Waiting(held=held)
     first_timer = timers.page(connection, name, State.WAITING, 1)
     if first_timer:
-        found.timers, found.next_due = (
-            timers.count(connection, name, [State.WAITING]),
-            first_timer[0].due,
-        )
+        found.next_due = first_timer[0].due
 
     count, missing = _unsent_new_rows(connection, name, channel)
     former_count, former_receipts = old_formats.unsent(connection, name)

@@ -1,5 +1,6 @@
 """No statement's work grows with the tables, whatever the database's statistics say."""
 
+import pytest
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
@@ -7,9 +8,11 @@ from reliable_pubsub import Outgoing, cancel, publish_many
 from reliable_pubsub.db import planner
 from reliable_pubsub.db.tables import fetch
 from reliable_pubsub.models import OutboxMessage, Timer
+from reliable_pubsub.operations.health import problems
+from reliable_pubsub.operations.status import status
 from reliable_pubsub.outbox.tables import rows, timers
 from reliable_pubsub.outbox.tables.timers import State
-from tests.support.shop import on_postgres
+from tests.support.shop import on_postgres, on_sqlite
 
 
 def write_rows(count):
@@ -32,6 +35,14 @@ def test_rows_and_timers_are_counted_a_part_at_a_time(shop, monkeypatch):
     reads = [each["sql"] for each in queries if "reliable_pubsub" in each["sql"]]
     assert reads
     assert all("LIMIT" in each for each in reads)
+
+
+@on_sqlite
+def test_health_counts_no_timers_and_status_does(shop, monkeypatch):
+    publish_many("orders", [Outgoing({}, delay=60)] * 2)
+    assert status()[0].scheduled == 2
+    monkeypatch.setattr(timers, "count", lambda *args: pytest.fail("Timers were counted."))
+    assert problems() == []
 
 
 @on_postgres
