@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any, cast
+from typing import Any
 
 from tools.chaos import sweepers
 from tools.chaos.bad_day import BadDay
@@ -115,12 +115,12 @@ class Injector:
             harmed = {name for name, future in latest.items() if not future.done()}
             return found if found and found.life.partition(".")[0] not in harmed else None
 
-        sweeper = cast(sweepers.Sweeper, wait_for(unharmed_sweeper, 60, "a sweeper", interval=0.05))
+        sweeper = wait_for(unharmed_sweeper, 60, "a sweeper")
         worker = self._workers[sweeper.life.partition(".")[0]]
         sweepers.await_transaction(postgres, sweeper, 1)
         with self._recording(step.kind, SWEEPER), suppress(TimeoutError):
             thaw = _harm(worker, step)
-            wait_for(lambda: sweepers.is_replaced(postgres, sweeper), SWEEPER_OUT, interval=0.05)
+            wait_for(lambda: sweepers.is_replaced(postgres, sweeper), SWEEPER_OUT)
         if thaw:
             time.sleep(step.duration)  # Its successor works on, so it wakes to a changed table.
             thaw()
