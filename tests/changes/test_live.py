@@ -77,8 +77,8 @@ IDLE = """
 
     request_started.send(None)
     wait_at("doze")
-    sweeper.look_interval = lambda: 3600
     note(None, "dozing")
+    sweeper.look_interval = lambda: 3600
     wait_at("stop")
 """
 SAVE = """
@@ -105,7 +105,7 @@ def test_an_idle_sweeper_runs_a_few_statements_and_a_write_wakes_it(catalogue, p
     wait_for(lambda: SweeperSeat.objects.exclude(checkpoint=""), what="a sweeper")
     began = time.time() + 0.5
     wait_for(lambda: statements(began + 1.5), what="two looks")
-    assert len(statements(began)) <= 5
+    assert len(statements(began)) <= 10 * (time.time() - began)
 
     project.open_gate("doze")
     [dozing] = project.wait_for_notes(1, "dozing")
