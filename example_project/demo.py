@@ -144,7 +144,7 @@ def count(orders: list["Order"], output: str) -> list[Tally]:
             skipped=row.duplicates,
             exactly_once=row.channel == "orders",
         )
-        for row in status()
+        for row in status(*handled)
         if row.group == "shop"
     ]
 
