@@ -1,6 +1,7 @@
 """delay=, at= and cancel() on a channel with no outbox, whose timers wait in Redis."""
 
 import asyncio
+import json
 import time
 from collections import Counter
 from datetime import UTC, date, datetime, timedelta
@@ -26,6 +27,7 @@ from reliable_pubsub import (
 from reliable_pubsub.broker import schedule
 from reliable_pubsub.conf import get_config
 from reliable_pubsub.content import timing
+from reliable_pubsub.content.records import moment
 from reliable_pubsub.exceptions import Unavailable
 from reliable_pubsub.transport.link import Link
 from tests.broker.test_acl import login  # noqa: F401
@@ -258,7 +260,8 @@ def test_the_schedule_can_be_read(project):
     assert [each.id for each in schedule.page(orders(), 1, 9)] == ["far"]
     assert schedule.page(orders(), 0, 0) == []
     found = schedule.find(orders(), "near")
-    assert (found.due, found.size, found.headers) == (when, 6, {"a": "b"})
+    assert (moment(found.details.due), found.size) == (when, 6)
+    assert json.loads(found.details.headers) == {"a": "b"}
     assert found.read_body() == b'"near"'
     cancel("orders", "near")
     assert (found.read_body(), schedule.find(orders(), "near")) == (None, None)

@@ -32,18 +32,6 @@ class Waiting(NamedTuple):
     size: int  # Of its body.
     details: Details
 
-    @property
-    def due(self) -> datetime:
-        return moment(self.details.due)
-
-    @property
-    def published_at(self) -> datetime:
-        return moment(self.details.published)
-
-    @property
-    def headers(self) -> dict[str, str]:
-        return msgspec.json.decode(self.details.headers or "{}", type=dict[str, str])
-
     def read_body(self) -> bytes | None:
         """Ask Redis. None means that the message has fallen due, or was cancelled."""
         key = f"{base_key(self.channel)}:schedule_bodies"
