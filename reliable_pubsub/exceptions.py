@@ -55,6 +55,17 @@ class Retry(Exception):
         self.after = None if after is None else _seconds("Retry", after)
         super().__init__(self.after)
 
+    def __str__(self) -> str:
+        if self.args != (self.after,):  # A subclass has given it a text.
+            return super().__str__()
+        text = "asked for the usual wait"
+        if self.after is not None:
+            text = f"asked to wait {self.after:.10g} s"
+        cause = self.__cause__ or (None if self.__suppress_context__ else self.__context__)
+        if cause is None or isinstance(cause, Retry):
+            return text
+        return f"{text}, because of {type(cause).__name__}: {cause}".removesuffix(": ")
+
 
 class Pause(Exception):
     """Raised by a receiver to pause its group on the channel. The message then runs again."""

@@ -1,7 +1,6 @@
 """The pages that change something: replay, discard, run now, pause and resume."""
 
 from collections.abc import Callable
-from itertools import chain
 from typing import Any, NamedTuple, cast
 
 from django.contrib import messages
@@ -11,13 +10,13 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 
 from ..operations import groups
 from ..operations.failures.base import Batches
+from ..operations.failures.selection import IDS_NAMED, Selection
 from ..operations.wording import age, counted, pause_end
 from ..telemetry.log import brief, printable
 from . import pages
 from .group_view import GroupView, number
 from .once import Notice, act_once
 
-IDS_NAMED = 20
 NOTHING = Notice(messages.WARNING, "Nothing changed: no message was chosen, or it has moved on.")
 PAUSES = {
     "900": "for 15 minutes",
@@ -82,36 +81,30 @@ class ActOnFailed(Action):
         for name in names:
             for part in name.split("-"):
                 number(part)  # Raises BadRequest for anything else.
-        is_all = action.endswith("-all")
         failed = self.failed
-        batches = failed.matching(self.search, self.cause) if is_all else failed.named(names)
-        if until := request.POST.get("until"):
-            # Those that failed while the question was open were not part of the answer.
-            batches = failed.up_to(batches, number(until))
-        elif is_all or action == "discard":
-            return self._ask(verb, batches)
+        if answered := request.POST.get("selection"):
+            batches = failed.selected(_selection(answered))
+        elif action.endswith("-all"):
+            return self._ask(verb, failed.matching(self.search, self.cause))
+        elif action == "discard":
+            return self._ask(verb, failed.named(names))
+        else:
+            batches = failed.named(names)
         return self.once(lambda: self._run(verb, batches))
 
     def _ask(self, verb: Verb, batches: Batches) -> HttpResponse:
-        count = 0
-        until = 0  # The time of the latest failure that the question covers.
-        ids: list[str] = []
-        for message in chain.from_iterable(batches):
-            count += 1
-            until = max(until, message.record.failed_at)
-            if count <= IDS_NAMED:
-                ids.append(printable(message.id))
-        if not count:
+        question = self.failed.question(batches)
+        if not question.total:
             return self.answer(NOTHING)
         return self.render(
             "confirm",
             under_list=True,
-            title=f"{verb.label.capitalize()} {self._name(count)}?",
+            title=f"{verb.label.capitalize()} {self._name(question.total)}?",
             verb=verb,
-            ids=ids,
-            more=count - len(ids),
-            names=self.request.POST.getlist("message"),
-            until=str(until),
+            wordings=[(printable(wording), count) for wording, count in question.wordings],
+            ids=list(map(printable, question.ids)),
+            more=question.total - len(question.ids),
+            selection=question.selection.packed(),
             act_url=self.act_link(self.state),
         )
 
@@ -138,6 +131,13 @@ class ActOnFailed(Action):
 
     def _name(self, count: int) -> str:
         return f"{counted(count, self.failed.noun)} of {self.subject}"
+
+
+def _selection(packed: str) -> Selection:
+    try:
+        return Selection.unpacked(packed)
+    except ValueError as error:
+        raise BadRequest("The form's selection is damaged.") from error
 
 
 class PausePage(GroupView):

@@ -82,6 +82,7 @@ class FailedListing(Listing):
             name=self.failed.name_of(message),
             time=when(died_at(message)) if self.state == "dead" else next_attempt(message),
             text=printable(message.report.error),
+            other_errors=list(map(printable, message.other_errors[:1])),
             note=printable(message.report.receiver),
         )
 

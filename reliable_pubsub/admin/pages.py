@@ -55,6 +55,7 @@ def cause_row(cause: Cause, url: str) -> dict[str, Any]:
     return {
         "error": printable(cause.error),
         "receiver": printable(cause.receiver),
+        "where": printable(cause.where),
         "count": cause.messages,
         "url": url,
     }

@@ -10,10 +10,10 @@ import msgspec
 from msgspec import field
 
 from ..message import Message
+from .errors import GAP, Trace, own_error, taken_apart, woven
 
-OWN_ERROR_BYTES = 240
 OCCURRENCE_MARK = "\0\0"
-BORROWED_TRACEBACK = "(From another message that failed in the same way.)"
+BORROWED_TRACEBACK = "(From the first message that failed in this way, which may be another.)"
 
 
 class Details(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
@@ -65,6 +65,8 @@ class Record(msgspec.Struct, frozen=True):
     report: str = ""  # A Report, as JSON.
     traceback: str = ""  # Read only for an operator.
     error: str = ""  # This message's own error. The shared report has the first message's.
+    chain: str = ""  # Its other errors: see Trace.own_chain.
+    checksum: int = 0  # Of all its errors, before they were cut.
 
 
 NO_DETAILS, NO_RECORD = Details(), Record()
@@ -80,6 +82,11 @@ class Report(msgspec.Struct, omit_defaults=True):
     succeeded: list[str] = []
     postponed: int = 0  # Times in a row that it had to wait, through no fault of its own.
     also_failed: list[str] = []
+    # Only a cause's stored report has these, and not if 0.2.0 wrote it. See Trace.
+    site: str = ""
+    where: str = ""
+    wording: str = ""
+    checksum: int = 0
 
     @property
     def unfinished(self) -> list[str]:
@@ -144,11 +151,30 @@ class Delivery(msgspec.Struct, gc=False, eq=False):
     def report(self) -> Report:
         record = self.record
         report = read_report(record.report)
-        report.traceback = report.traceback or record.traceback
-        if record.error and record.error != own_error(report.error):
-            report.error = record.error
-            report.traceback = report.traceback and f"{BORROWED_TRACEBACK}\n{report.traceback}"
+        if record.error and not self._has_shared_errors(report):
+            is_same = not report.site and record.error == own_error(report.error)
+            report.error = report.error if is_same else record.error
+        if record.traceback:
+            report.traceback = self.traceback_with(record.traceback)
         return report
+
+    @property
+    def other_errors(self) -> list[str]:
+        """Return the errors that led to the report's, or came with it, the nearest first."""
+        return [each for each in reversed(self.record.chain.split(GAP)) if each]
+
+    def traceback_with(self, shared: str) -> str:
+        """Put the message's own errors among the frames that its cause stores."""
+        record = self.record
+        frames, first_errors = taken_apart(shared)
+        own_errors = [each or record.error for each in record.chain.split(GAP)]
+        if len(own_errors) != len(first_errors):  # 0.2.0 kept no message's own.
+            return f"{BORROWED_TRACEBACK}\n{woven(frames, first_errors)}"
+        is_same = self._has_shared_errors(read_report(record.report))
+        return woven(frames, first_errors if is_same else own_errors)
+
+    def _has_shared_errors(self, shared: Report) -> bool:
+        return bool(shared.checksum) and shared.checksum == self.record.checksum
 
     def message(self, data: Any) -> Message:
         headers = _read_headers(self.details.headers) if self.details.headers else {}
@@ -164,22 +190,13 @@ class Failure(msgspec.Struct):
     report: Report
     rests_lane: bool = False  # No message could succeed just now.
     announce: Callable[[bool], None] | None = None  # Takes whether Redis has recorded it.
-    site: str = ""  # The same for all failures at one place in the code.
+    trace: Trace | None = None  # None if no exception is to blame.
     awaits: Sequence[str] = ()  # Receivers that are down. It waits for them, not for `delay`.
     called: bool = True  # False if no receiver has failed.
     started: bool = True  # False if no receiver has run, so that RATE_LIMIT doesn't count it.
     keeps_cause: bool = False  # The error of its last attempt says more than this report.
     fatal: bool = False  # It hung the process.
     pause: float | None = None  # Seconds for which the group is to pause.
-
-
-def own_error(text: str) -> str:
-    """Cut an error to what each failed message may keep."""
-    raw = text.encode()
-    if len(raw) <= OWN_ERROR_BYTES:
-        return text
-    half = OWN_ERROR_BYTES // 2
-    return (raw[:half] + b" [...] " + raw[-half:]).decode(errors="ignore")
 
 
 _read_headers = msgspec.json.Decoder(dict[str, str]).decode

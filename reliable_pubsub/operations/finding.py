@@ -41,6 +41,7 @@ class Finding(msgspec.Struct, kw_only=True):
     attempts: int | None = None
     receiver: str | None = None
     error: str | None = None
+    other_errors: list[str] = []  # Those that led to `error`, or came with it.
     failed_at: datetime | None = None
     next_attempt: datetime | None = None
     due: datetime | None = None
@@ -55,6 +56,7 @@ class Finding(msgspec.Struct, kw_only=True):
         values = {
             "Scope": self.scope,
             "Error": self.error,
+            "Along with": "\n".join(self.other_errors),
             "Receiver": self.receiver,
             "Attempts": self.attempts,
             "Failed": self.failed_at,
@@ -234,6 +236,7 @@ def explain(located: Located, state: ChannelState, group: GroupState | None) -> 
         attempts=None if place.state == "finished" else message.attempts,
         receiver=report.receiver or None,
         error=report.error or None,
+        other_errors=message.other_errors,
         failed_at=died_at(message) if message.record.failed_at else None,
         next_attempt=moment(place.due - place.clock_offset) if place.due else None,
         consumer=place.consumer,

@@ -49,7 +49,7 @@ def name(position):
 
 def confirm(client, url, **form):
     question = client.post(url, form)
-    return client.post(url, form | {"until": question.context["until"]}, follow=True)
+    return client.post(url, form | {"selection": question.context["selection"]}, follow=True)
 
 
 def test_pages_and_searches_reach_every_letter_once(project, operator):
@@ -136,7 +136,7 @@ def test_discarding_all_asks_first_and_spares_letters_that_die_meanwhile(project
     bury(project, 1, first=4)
     assert project.status().dead == 4
 
-    operator.post(ACT, {"action": "discard-all", "until": question.context["until"]})
+    operator.post(ACT, {"action": "discard-all", "selection": question.context["selection"]})
 
     assert ids(operator.get(dead_url())) == ["m4"]
 
@@ -172,7 +172,7 @@ def test_nothing_changes_without_permission_a_post_a_token_and_a_sound_form(proj
     assert staff("manage_dead_letters").post(ACT, form).status_code == 403
     assert strict.post(ACT, form).status_code == 403
     assert "Nothing changed" in text_of(operator.get(dead_url("act/", **form), follow=True))
-    for wrong in ({"action": "run"}, {"message": "x"}, {"message": "9" * 5000}, {"until": "-"}):
+    for wrong in ({"action": "run"}, {"message": "x"}, {"message": "9" * 5000}, {"selection": "-"}):
         assert operator.post(ACT, form | wrong).status_code == 400
     for nothing in ({"action": "discard"}, form | {"message": 7}):
         assert "Nothing changed" in text_of(operator.post(ACT, nothing, follow=True))

@@ -6,7 +6,6 @@ from reliable_pubsub import publish, publish_many
 from reliable_pubsub.broker import inspection, upkeep
 from reliable_pubsub.broker.inspection.servers import describe_servers
 from reliable_pubsub.conf import get_config
-from reliable_pubsub.content.records import BORROWED_TRACEBACK
 from tests.support.by_hand import HOUR_MS, Puppet, counts, key_names, pubsub
 from tests.support.in_process import burst, connected, dead_letters
 
@@ -30,10 +29,12 @@ def call_the_gateway(data, depth=20):
     raise ConnectionError(f"order {data['n']} was refused by {'a long address ' * 60}{data['n']}")
 
 
-@pytest.mark.parametrize("attempts", [1, 2], ids=["dead", "retrying"])
-@pytest.mark.parametrize("history", [10_000, 0])
-def test_a_failed_message_takes_under_900_bytes_more_and_has_a_traceback(
-    project, client, caplog, attempts, history
+@pytest.mark.parametrize(
+    ("attempts", "history", "is_chained"),
+    [(1, 10_000, False), (2, 10_000, False), (1, 0, False), (2, 0, False), (2, 0, True)],
+)
+def test_a_failed_message_stays_small_and_has_a_traceback(
+    project, client, caplog, attempts, history, is_chained
 ):
     caplog.set_level("CRITICAL", "reliable_pubsub")  # Formatting a thousand tracebacks is slow.
     project.configure(
@@ -44,18 +45,23 @@ def test_a_failed_message_takes_under_900_bytes_more_and_has_a_traceback(
 
     def handle(message, **kwargs):
         if message.data["n"] % 9:  # With no success, it would count as an outage.
-            call_the_gateway(message.data)
+            try:
+                call_the_gateway(message.data)
+            except ConnectionError as error:
+                if is_chained:
+                    raise RuntimeError(f"Charging failed: {error}") from error
+                raise
 
     with connected(handle):
         burst()
     trim()
 
     row = project.status()
-    assert (used(client) - waiting) / (row.dead + row.retrying) < 900
+    assert (used(client) - waiting) / (row.dead + row.retrying) < (1200 if is_chained else 900)
     letters = dead_letters()
     for letter in letters[1:3]:
         assert f"order {letter.position - 1} was refused" in letter.report.error
-        assert letter.report.traceback.startswith(BORROWED_TRACEBACK)
+        assert f"order {letter.position - 1} was refused" in letter.report.traceback
         assert "in call_the_gateway" in letter.report.traceback
     assert len(letters) == (COUNT - 1 if attempts == 1 else 0)
 
@@ -65,7 +71,7 @@ def test_a_traceback_goes_with_the_last_message_that_has_it(project, client):
     ids = publish_many("orders", [{"n": 1}, {"n": 2}])
     with connected(lambda message, **kwargs: call_the_gateway(message.data)):
         burst()
-    assert not dead_letters()[0].report.traceback.startswith(BORROWED_TRACEBACK)
+    assert "order 1 was refused" in dead_letters()[0].report.traceback
 
     pubsub("dead", "discard", "orders", ids[0], "--noinput")
     assert "in call_the_gateway" in pubsub("dead", "show", "orders", ids[1]).out

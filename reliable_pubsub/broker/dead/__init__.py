@@ -1,5 +1,6 @@
 """Reads and acts on a group's failed messages: dead letters, and those that are retrying."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -35,10 +36,12 @@ def page(channel: Channel, group: str, start: int, stop: int, state: str) -> lis
     return _page(channel, group, state=state, first_rank=start, count=stop - start)
 
 
-def batches(channel: Channel, group: str, state: str = "dead") -> Iterator[list[Delivery]]:
+def batches(
+    channel: Channel, group: str, state: str = "dead", first: int = 1, last: float = math.inf
+) -> Iterator[list[Delivery]]:
     """Go through the messages once, without their bodies, even while they come and go."""
-    after = 0
-    while batch := _page(channel, group, state=state, after=after, count=BATCH):
+    after = first - 1
+    while after < last and (batch := _page(channel, group, state=state, after=after, count=BATCH)):
         yield batch
         after = batch[-1].position
 

@@ -1,8 +1,6 @@
 """A consumer's call to a channel: settle, renew the lease, fetch."""
 
-import hashlib
 import json
-import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import repeat
@@ -11,15 +9,16 @@ from typing import Any
 import msgspec
 
 from ...conf import Channel
+from ...content.errors import own_error
 from ...content.identity import new_id
-from ...content.records import Delivery, Details, Failure, Record, own_error
+from ...content.records import Delivery, Details, Failure, Record
 from ...transport.command import Command
 from ..scripts import Script, base_key, milliseconds
+from .causes import Cause, cause_of
 
 RATE_MARGIN = 1.01  # Calls reach the limited service a little unevenly.
 
 _EXCHANGE = Script("exchange/exchange")
-_QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 
 
 class Failed(msgspec.Struct):
@@ -28,11 +27,7 @@ class Failed(msgspec.Struct):
     delay: int | None
     token: str  # Tells, even after a lost reply, whether Redis has recorded this very failure.
     error: str
-    # The cause, which Redis stores once for all the messages that have it.
-    place: str
-    wording: str
-    report: str
-    traceback: str
+    cause: Cause
     # As in Failure.
     awaits: Sequence[str]
     called: bool
@@ -46,20 +41,14 @@ class Failed(msgspec.Struct):
     @classmethod
     def of(cls, position: int, failure: Failure) -> "Failed":
         report = failure.report
-        kind, _, text = report.error.partition(":")
-        # Ids, numbers and quoted values vary from message to message.
-        words = [word for word in _QUOTED.sub("", text[:200]).split() if word.isalpha()]
-        place = (failure.site, kind, report.receiver, report.succeeded, report.also_failed)
+        kind = report.error.partition(":")[0]
         return cls(
             position,
             failure.attempts,
             None if failure.delay is None else milliseconds(failure.delay),
             new_id()[:12],
             own_error(report.error) if failure.called else "",
-            _digest((*place, report.postponed), 6),
-            _digest(words if failure.called else report.error, 2),
-            msgspec.json.encode(msgspec.structs.replace(report, traceback="")).decode(),
-            report.traceback,
+            cause_of(failure),
             failure.awaits,
             failure.called,
             failure.started,
@@ -69,10 +58,6 @@ class Failed(msgspec.Struct):
             report.receiver,
             failure.called and (failure.delay is None or kind not in ("Retry", "Pause")),
         )
-
-
-def _digest(value: object, size: int) -> str:
-    return hashlib.blake2b(repr(value).encode(), digest_size=size).hexdigest()
 
 
 class Request(msgspec.Struct, kw_only=True):

@@ -2,7 +2,6 @@
 -- entry once the stream has moved on. Records that failed alike share one cause, with its traceback.
 --#include lua/group
 --#include old_formats/neighbours
-local MOST_CAUSES = 16  -- Beyond that, errors that differ only in their wording share one.
 
 -- Returns each position's record, or false. See Record in records.py.
 local function records_of(group, positions)
@@ -67,20 +66,31 @@ local function set_state(group, record, state)
   record.state = state
 end
 
+-- A place in the code keeps only so many wordings apart, as does the group. The others share the
+-- place's own name.
+local function name_of_cause(group, cause)
+  local MOST_CAUSES, MOST_WORDINGS = 64, 16
+  local name = cause.place .. cause.wording
+  if call('HGET', group.causes, name) then return name, true end
+  local names, wordings = call('HRANDFIELD', group.causes, MOST_CAUSES), 0
+  for _, other in ipairs(names) do
+    if string.sub(other, 1, #cause.place) == cause.place then wordings = wordings + 1 end
+  end
+  if #names < MOST_CAUSES and wordings < MOST_WORDINGS then return name, false end
+  return cause.place, call('HGET', group.causes, cause.place)
+end
+
 local function set_cause(group, record, failure, state)
   tally(group, record.cause, record.state, -1)
-  local cause = failure.place .. failure.wording
-  local is_known = call('HGET', group.causes, cause)
-  if not is_known and #call('HRANDFIELD', group.causes, MOST_CAUSES) == MOST_CAUSES then
-    cause = failure.place
-    is_known = call('HGET', group.causes, cause)
-  end
+  local cause = failure.cause
+  local name, is_known = name_of_cause(group, cause)
   if not is_known then
-    call('HSET', group.causes, cause, failure.report)
-    call('HSET', group.tracebacks, cause, failure.traceback)
+    call('HSET', group.causes, name, cause.report)
+    call('HSET', group.tracebacks, name, cause.traceback)
   end
-  tally(group, cause, state, 1)
-  record.cause, record.state, record.error, record.report = cause, state, failure.error, nil
+  tally(group, name, state, 1)
+  record.cause, record.state, record.error, record.report = name, state, failure.error, nil
+  record.chain, record.checksum = cause.chain, cause.checksum
 end
 
 local function drop_record(group, position, record)

@@ -1,7 +1,6 @@
 """Decides when a message that failed runs again, or that it is a dead letter."""
 
 import random
-import traceback
 from collections.abc import Collection, Sequence
 
 from ...conf import Channel
@@ -23,6 +22,7 @@ from .errors import (
     suggests_outage,
 )
 from .notice import FailureNotice
+from .traces import trace_of
 
 FATAL_TRIES = 4  # For a message that kills or hangs the process, which holds up all the others.
 
@@ -61,11 +61,12 @@ def decide(
     final = [each for each in faults if isinstance(each.exception, FINAL)]
     decisive = (final or faults)[0]
     delays = [_delay(channel, message.attempt, each.exception) for each in faults]
+    traced = trace_of(faults, decisive, delivery, trace)
     failure = Failure(
         attempts=message.attempt,
         delay=max(least_delay, *delays),
-        report=_report(decisive, progress, trace or _tracebacks(faults)),
-        site=_site(faults),
+        report=_report(decisive, progress, traced.text),
+        trace=traced,
         pause=max(pauses, default=None),
         fatal=isinstance(decisive.exception, HandlerTimeout),
     )
@@ -106,22 +107,6 @@ def _report(error: AttemptError, progress: ReceiverProgress, trace: str) -> Repo
     else:
         blamed = ""
     return progress.report(describe(error.exception), blamed, trace)
-
-
-def _tracebacks(errors: Sequence[AttemptError]) -> str:
-    return "\n".join("".join(traceback.format_exception(each.exception)) for each in errors)
-
-
-def _site(errors: Sequence[AttemptError]) -> str:
-    """Name where the exceptions came from, without anything that belongs to one message."""
-    places = set()
-    for _, exception in errors:
-        cause = exception.__cause__ or exception.__context__
-        for each in filter(None, (exception, cause)):
-            places.add(type(each).__qualname__)
-            frames = traceback.walk_tb(each.__traceback__)
-            places.update(f"{frame.f_code.co_qualname}:{line}" for frame, line in frames)
-    return " ".join(sorted(places))
 
 
 def _delay(channel: Channel, attempt: int, exception: BaseException) -> float:

@@ -10,9 +10,10 @@ from ...conf import get_config
 from ...content.records import Delivery
 from ...operations import groups
 from ...operations.failures.base import Batches, FailedMessages
-from ...telemetry.log import brief
+from ...operations.failures.selection import Question
+from ...telemetry.log import brief, printable
 from ..base import PubSubCommand
-from .terminal import Options, table
+from .terminal import Options, progress, table
 
 M = TypeVar("M", bound=FailedMessages)
 
@@ -40,16 +41,28 @@ class Choice(Generic[M]):
         self.messages = kind(channel, self.group.name)
         self.whose = f"{self.group.name} on {channel.name}"
         self.total: int = getattr(self.group, kind.state)
-        self.batches: Batches
+        self._ids, self._cause = ids, cause
+        self.count = self.total if cause is None else self._count_of(cause)
         if ids:
-            self.batches = self.messages.with_ids(ids)
-            self.count = sum(map(len, self.batches))
-        elif cause is None:
-            self.count = self.total
-            self.batches = self.messages.so_far(self.messages.all())
-        else:
-            self.count = self._count_of(cause)
-            self.batches = self.messages.so_far(self.messages.matching(cause=cause))
+            self._named = self.messages.with_ids(ids)
+            self.count = sum(map(len, self._named))
+
+    def batches(self) -> Batches:
+        return self._named if self._ids else self.messages.matching(cause=self._cause or "")
+
+    def ask(self, command: PubSubCommand) -> Question:
+        """Settle which messages are meant, and show their errors if those differ."""
+        question = self.messages.question(self.batches())
+        if len(question.wordings) > 1:
+            for wording, count in question.wordings:
+                command.stderr.write(printable(f"{count:>7,}  {wording}"), style_func=str)
+        return question
+
+    def act(
+        self, command: PubSubCommand, question: Question, action: Callable[[list[Delivery]], int]
+    ) -> int:
+        batches = self.messages.selected(question.selection)
+        return progress(command, map(action, batches), question.total)
 
     def _count_of(self, cause: str) -> int:
         for each in self.messages.causes(self.total):
@@ -68,14 +81,10 @@ def list_messages(
     command.say(f"{kind.noun.capitalize()}s of {choice.whose}: {choice.count:,}")
     if options["by_cause"]:
         rows = [
-            (cause.name, f"{cause.messages:,}", cause.receiver or "-", brief(cause.error, 120))
-            for cause in choice.messages.causes(choice.total)
+            (c.name, f"{c.messages:,}", c.receiver or "-", c.where or "-", brief(c.error, 200))
+            for c in choice.messages.causes(choice.total)
         ]
-        return table(command, ("CAUSE", "MESSAGES", "RECEIVER", "ERROR"), rows)
-    if options["ids"]:
-        batches = choice.batches
-    else:  # Unlike an action, a list keeps those that fail again while it is read.
-        batches = choice.messages.matching(cause=options["cause"] or "")
-    for message in chain.from_iterable(batches):
+        return table(command, ("CAUSE", "MESSAGES", "RECEIVER", "WHERE", "ERROR"), rows)
+    for message in chain.from_iterable(choice.batches()):
         error = brief(message.report.error, 120)
         command.say(f"{message.id}  {time_of(message)}  attempts: {message.attempts}  {error}")

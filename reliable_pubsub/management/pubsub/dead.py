@@ -7,7 +7,7 @@ from ...operations.failures.dead_letters import DeadLetters, died_at
 from ...operations.wording import body_text, counted, when
 from ..base import PubSubCommand
 from .choosing import Choice, add_arguments, list_messages
-from .terminal import Options, confirm, progress, subcommand, while_it_is_read
+from .terminal import Options, confirm, subcommand, while_it_is_read
 
 
 def register(parent: Any) -> None:
@@ -30,7 +30,7 @@ def show(command: PubSubCommand, options: Options) -> None:
     choice = Choice(DeadLetters, options)
     if not choice.count:
         command.say(_none(choice.messages))
-    positions = (each.position for each in chain.from_iterable(choice.batches))
+    positions = (each.position for each in chain.from_iterable(choice.batches()))
     for letter in filter(None, map(choice.messages.read, positions)):
         report = letter.report
         for name, value in {
@@ -52,19 +52,20 @@ def show(command: PubSubCommand, options: Options) -> None:
 def replay(command: PubSubCommand, options: Options) -> None:
     """Hand dead letters back to their group, for the receivers that have not succeeded."""
     choice = Choice(DeadLetters, options)
-    count = progress(command, map(choice.messages.replay, choice.batches), choice.count)
+    count = choice.act(command, choice.ask(command), choice.messages.replay)
     command.say(f"Replayed {counted(count, 'dead letter')} to {choice.group.name}.")
 
 
 def discard(command: PubSubCommand, options: Options) -> None:
     """Delete dead letters for good."""
     choice = Choice(DeadLetters, options)
-    if not choice.count:
+    question = choice.ask(command)
+    if not question.total:
         command.say(_none(choice.messages))
         return
-    letters = counted(choice.count, "dead letter")
+    letters = counted(question.total, "dead letter")
     confirm(command, options, f"Delete {letters} of {choice.whose} for good?")
-    count = progress(command, map(choice.messages.discard, choice.batches), choice.count)
+    count = choice.act(command, question, choice.messages.discard)
     command.say(f"Discarded {counted(count, 'dead letter')}.")
 
 

@@ -6,7 +6,7 @@ from ...operations.failures.retries import Retries, next_attempt
 from ...operations.wording import counted
 from ..base import PubSubCommand
 from .choosing import Choice, add_arguments, list_messages
-from .terminal import Options, progress, subcommand, while_it_is_read
+from .terminal import Options, subcommand, while_it_is_read
 
 
 def register(parent: Any) -> None:
@@ -26,7 +26,7 @@ def list_(command: PubSubCommand, options: Options) -> None:
 def now(command: PubSubCommand, options: Options) -> None:
     """Give retrying messages their next attempt now, even if their receiver is down."""
     choice = Choice(Retries, options)
-    count = progress(command, map(choice.messages.run_now, choice.batches), choice.count)
+    count = choice.act(command, choice.ask(command), choice.messages.run_now)
     command.say(f"Made {counted(count, Retries.noun)} of {choice.whose} due now.")
     if count and choice.group.pause:
         command.say("The group is paused: see `pubsub resume`.")

@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import chain
 from typing import ClassVar
 
-from ...broker import dead, inspection, whereabouts
+from ...broker import dead, whereabouts
 from ...conf import Channel
 from ...content.records import Delivery
 from ...exceptions import OperationError
 from . import causes
 from .search import Search
+from .selection import Question, Selection
 
 Batches = Iterable[list[Delivery]]
 
@@ -29,6 +31,11 @@ class FailedMessages(ABC):
     def name_of(message: Delivery) -> str:
         """Name a message so that an action on it can reach no other."""
 
+    @staticmethod
+    @abstractmethod
+    def time_of(message: Delivery) -> int:
+        """Return the latest of the times in its name."""
+
     def page(self, start: int, stop: int) -> list[Delivery]:
         return dead.page(self.channel, self.group, start, stop, self.state)
 
@@ -39,24 +46,34 @@ class FailedMessages(ABC):
     def all(self) -> Iterator[list[Delivery]]:
         return dead.batches(self.channel, self.group, self.state)
 
-    def so_far(self, batches: Batches) -> Iterator[list[Delivery]]:
-        """Leave out those that fail from now on, which nobody has seen."""
-        [state] = inspection.states([self.channel])
-        return self.up_to(batches, state.now)
+    def question(self, batches: Batches) -> Question:
+        return Question.about(chain.from_iterable(batches), self.time_of)
 
-    def up_to(self, batches: Batches, time: int) -> Iterator[list[Delivery]]:
-        return _filter(batches, lambda message: message.record.failed_at <= time)
+    def selected(self, selection: Selection) -> Iterator[list[Delivery]]:
+        def is_selected(message: Delivery) -> bool:
+            return message.position in positions and self.time_of(message) <= until
+
+        positions, until = selection
+        first, last = min(positions, default=1), max(positions, default=0)
+        return _filter(dead.batches(self.channel, self.group, self.state, first, last), is_selected)
 
     def causes(self, total: int) -> list[causes.Cause]:
         return causes.summarize(dead.causes(self.channel, self.group, self.state), total)
 
     def matching(self, text: str = "", cause: str = "") -> Iterator[list[Delivery]]:
-        batches = self.all()
-        if cause:
-            batches = _filter(batches, lambda message: causes.has(message, cause))
-        if text:
-            batches = _filter(batches, Search(self.channel, self.group, text).matches)
-        return batches
+        """A text that is some message's whole id matches no other."""
+
+        def candidates() -> Iterator[list[Delivery]]:
+            return _filter(self.all(), lambda each: not cause or each.record.cause in names)
+
+        stored = dead.causes(self.channel, self.group, self.state) if cause else []
+        names = causes.stored_names(stored, cause)
+        if not text:
+            yield from candidates()
+        elif exact := list(_filter(candidates(), lambda each: each.id.strip() == text)):
+            yield from exact
+        else:
+            yield from _filter(candidates(), Search(self.channel, self.group, text).matches)
 
     def named(self, names: Iterable[str]) -> Iterator[list[Delivery]]:
         for name in dict.fromkeys(names):

@@ -1,71 +1,99 @@
 """Turns the causes that Redis keeps into the few problems that an operator reads."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...broker.dead import StoredCause
 from ...content.records import Delivery
+from ...content.wordings import wording_of
 
-# A stored name is a hash of the place in the code, and then one of the error's wording.
+# A stored name is a hash of the place in the code, and then one of the error's wording. Under the
+# bare place are the wordings that Redis had no room to keep apart.
 PLACE_LENGTH = 12
-MOST_WORDINGS = 5  # With more at one place, the words must be the messages' own.
-RARE = 0.01  # Among so many, a wording with a smaller share gets no row of its own.
+MOST_WORDINGS = 8  # Of one place that get a row each. The rare ones then share another.
+RARE = 0.01  # As a share of the place's messages.
 UNKNOWN = "none"
 
 
 class Cause(NamedTuple):
-    # One or more parts, joined by dots. Each is a stored name, or else a place followed by the
-    # wordings that are left out of it, as in "place-wording-wording".
     name: str
     messages: int
     receiver: str
-    error: str  # Of one of the messages.
+    where: str  # In the code.
+    error: str  # It quotes no message's values, since that message may be gone.
+    stored_names: frozenset[str]
 
 
 def summarize(stored: Sequence[StoredCause], total: int) -> list[Cause]:
     """Return the causes of `total` messages, the most common first."""
-    places: dict[str, list[StoredCause]] = {}
-    for each in sorted(stored, key=lambda each: each.name):
-        places.setdefault(each.name[:PLACE_LENGTH], []).append(each)
-    found: dict[tuple[str, str], Cause] = {}
-    for place, alike in places.items():
-        for cause in _of_place(place, alike):
-            # Those that differ only in what else succeeded or failed would read the same.
-            key = (cause.receiver, cause.error)
-            if same := found.get(key):
-                cause = Cause(f"{same.name}.{cause.name}", same.messages + cause.messages, *key)
-            found[key] = cause
-    causes = list(found.values())
+    causes = [cause for alike in _by_site(stored) for cause in _of_site(alike)]
     rest = total - sum(each.messages for each in causes)
     if rest > 0:
-        causes.append(Cause(UNKNOWN, rest, "", "Not grouped: they failed under an earlier release"))
+        text = "Not grouped: they failed under an earlier release"
+        causes.append(Cause(UNKNOWN, rest, "", "", text, frozenset([""])))
     return sorted(causes, key=lambda each: -each.messages)
 
 
-def _of_place(place: str, alike: list[StoredCause]) -> list[Cause]:
-    """Redis stores under the bare place the wordings that it had no room to keep apart."""
-    own = [each for each in alike if each.name != place]
-    if len(own) > MOST_WORDINGS or len(own) < len(alike):
+def stored_names(stored: Sequence[StoredCause], name: str) -> frozenset[str]:
+    """Return what the records of a Cause have as their `cause`."""
+    if name == UNKNOWN:
+        return frozenset([""])
+    for alike in _by_site(stored):
+        # A wording may have become rare since it had a row.
+        for cause in (*_of_site(alike), *_by_wording(alike)):
+            if cause.name == name:
+                return cause.stored_names
+    return frozenset()
+
+
+def wording(message: Delivery) -> str:
+    report = message.report
+    if report.wording and len(message.record.cause) > PLACE_LENGTH:
+        return report.wording
+    return wording_of([report.error, *message.other_errors])
+
+
+def _by_site(stored: Sequence[StoredCause]) -> list[list[StoredCause]]:
+    """Causes that differ only in which other receivers have succeeded are one problem."""
+    sites: dict[tuple[str, str], list[StoredCause]] = {}
+    for each in sorted(stored, key=lambda each: each.name):
+        sites.setdefault(_site(each), []).append(each)
+    return list(sites.values())
+
+
+def _site(cause: StoredCause) -> tuple[str, str]:
+    return cause.report.site or cause.name[:PLACE_LENGTH], cause.report.receiver
+
+
+def _by_wording(alike: list[StoredCause]) -> list[Cause]:
+    wordings: dict[str, list[StoredCause]] = {}
+    for each in alike:
+        if each.report.site and len(each.name) > PLACE_LENGTH:  # 0.2.0 mixed wordings up.
+            wordings.setdefault(each.name[PLACE_LENGTH:], []).append(each)
+    rows = [_row(same, key, same[0].report.wording) for key, same in wordings.items()]
+    return sorted(rows, key=lambda each: -each.messages)
+
+
+def _of_site(alike: list[StoredCause]) -> list[Cause]:
+    rows, rare = _by_wording(alike), list[Cause]()
+    if len(rows) > MOST_WORDINGS + 1:
         least = max(2, RARE * sum(each.messages for each in alike))
-        own.sort(key=lambda each: -each.messages)
-        own = [each for each in own[:MOST_WORDINGS] if each.messages >= least]
-    causes = [Cause(name, count, report.receiver, report.error) for name, count, report in own]
-    rest = [each for each in alike if each not in own]
-    if rest:
-        name = "-".join([place, *sorted(each.name[PLACE_LENGTH:] for each in own)])
-        report = max(rest, key=lambda each: each.messages).report
-        count = sum(each.messages for each in rest)
-        error = f"Various errors, such as {report.error}" if count > 1 else report.error
-        causes.append(Cause(name, count, report.receiver, error))
-    return causes
+        common = sum(each.messages >= least for each in rows[:MOST_WORDINGS])
+        rows, rare = rows[:common], rows[common:]
+    rest = [each for each in alike if not any(each.name in row.stored_names for row in rows)]
+    return [*rows, _mixed(rest, rare)] if rest else rows
 
 
-def has(message: Delivery, cause: str) -> bool:
-    """Tell whether a message belongs to the Cause of this name."""
-    stored = message.record.cause or UNKNOWN
-    wording = stored[PLACE_LENGTH:]
-    for part in cause.split("."):
-        start, *left_out = part.split("-")
-        if start and stored.startswith(start) and wording not in left_out:
-            return True
-    return False
+def _mixed(stored: list[StoredCause], known: list[Cause]) -> Cause:
+    kind = stored[0].report.error.partition(":")[0]
+    if known:
+        return _row(stored, "", f"Several wordings, such as {known[0].error}")
+    return _row(stored, "", f"Perhaps several wordings of {kind}")
+
+
+def _row(stored: list[StoredCause], key: str, error: str) -> Cause:
+    report = stored[0].report
+    name = hashlib.blake2b(repr((_site(stored[0]), key)).encode(), digest_size=6).hexdigest()
+    count, names = sum(each.messages for each in stored), frozenset(each.name for each in stored)
+    return Cause(name, count, report.receiver, report.where, error, names)

@@ -15,6 +15,10 @@ class DeadLetters(FailedMessages):
         # A letter that was replayed and has died again is another letter.
         return f"{message.position}-{message.admitted_at}-{message.record.failed_at}"
 
+    @staticmethod
+    def time_of(message: Delivery) -> int:
+        return message.record.failed_at
+
     def replay(self, batch: list[Delivery]) -> int:
         """Return how many went back to the group."""
         return dead.replay(self.channel, self.group, self._names(batch))

@@ -7,13 +7,17 @@ from .base import FailedMessages
 
 
 class Retries(FailedMessages):
-    """A message that was chosen by name stays so, though it may have failed again since."""
+    """A message that was chosen stays so, though it may have failed again since."""
 
     state, noun = "retrying", "retrying message"
 
     @staticmethod
     def name_of(message: Delivery) -> str:
         return f"{message.position}-{message.admitted_at}"
+
+    @staticmethod
+    def time_of(message: Delivery) -> int:
+        return message.admitted_at
 
     def run_now(self, batch: list[Delivery]) -> int:
         """Return how many were still waiting."""

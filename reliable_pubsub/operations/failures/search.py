@@ -1,37 +1,50 @@
-"""Tells whether a failed message's id, error, receiver or traceback holds a text."""
+"""Tells whether a failed message's id, errors, receiver or traceback hold a text."""
 
-from functools import cache
+from functools import cache, partial
 
 from ...broker import dead
 from ...conf import Channel
-from ...content.records import Delivery, own_error, read_report
+from ...content.errors import CUT, GAP
+from ...content.records import Delivery, read_report
 from ...telemetry.log import printable
+
+SHORTEST_END = 20  # Of an error that was cut, for its two ends to stand for it.
 
 
 class Search:
     def __init__(self, channel: Channel, group: str, text: str) -> None:
-        self._channel = channel
-        self._group = group
-        # A message keeps only the two ends of a long error.
-        self._wanted = {_normalized(text), _normalized(own_error(text))} - {""}
-        self._around_error = cache(self._read_traceback)
+        self._wanted = _normalized(text)
+        # A bare number would match the line numbers of every traceback.
+        self._reads_frames = any(map(str.isalpha, text))
+        self._shared = cache(partial(dead.traceback, channel, group))
 
     def matches(self, message: Delivery) -> bool:
-        record = message.record
         report = message.report
-        error = _normalized(report.error)
-        if record.cause:
-            # The traceback is shared, and quotes the error of the first message that had it.
-            traceback = error.join(self._around_error(record.cause, record.report))
-        else:
-            traceback = _normalized(report.traceback)
-        parts = (_normalized(message.id), error, _normalized(report.receiver), traceback)
-        return any(text in part for text in self._wanted for part in parts)
+        errors = [report.error, *message.other_errors]
+        if any(map(self._is_in, [message.id, report.receiver, *errors])):
+            return True
+        return any(map(self._is_whole_of, errors)) or self._is_in(self._traceback(message))
 
-    def _read_traceback(self, cause: str, first_report: str) -> list[str]:
-        error = _normalized(read_report(first_report).error)
-        traceback = _normalized(dead.traceback(self._channel, self._group, cause))
-        return traceback.split(error) if error else [traceback]
+    def _traceback(self, message: Delivery) -> str:
+        cause = message.record.cause
+        if not self._reads_frames:
+            return ""
+        if not cause:
+            return message.report.traceback
+        shared = self._shared(cause)
+        if GAP in shared:
+            return message.traceback_with(shared)
+        # 0.2.0 stored only the first message's traceback, with that one's error.
+        return shared.replace(read_report(message.record.report).error, message.report.error)
+
+    def _is_in(self, text: str) -> bool:
+        return bool(self._wanted) and self._wanted in _normalized(text)
+
+    def _is_whole_of(self, error: str) -> bool:
+        """A message keeps only the two ends of a long error, and a log has it all."""
+        start, _, end = error.partition(CUT)
+        ends = [_normalized(start), _normalized(end)] if len(end) >= SHORTEST_END else []
+        return bool(ends) and all(each in self._wanted for each in ends)
 
 
 def _normalized(text: str) -> str:

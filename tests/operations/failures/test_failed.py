@@ -93,7 +93,7 @@ def test_many_letters_read_as_three_problems_and_one_is_replayed(project):
     _, _, *rows = pubsub("dead", "list", "orders", "--by-cause").out.splitlines()
 
     assert [row.split()[1] for row in rows] == ["150", "100", "50"]
-    assert "app.receivers.handle  Various errors, such as Reject: No such user" in rows[1]
+    assert "Several wordings, such as Reject: No such user" in rows[1]
     for wrong in ("", "beef"):
         with pytest.raises(CommandError, match="has the cause"):
             pubsub("dead", "replay", "orders", "--cause", wrong)
@@ -159,7 +159,7 @@ def test_records_of_the_released_version_are_found_listed_searched_and_run(proje
     assert sorted(project.counts().elements()) == ["m0", "m1001", "m3"]
 
 
-@pytest.mark.parametrize("rare", [5, 25])  # Redis keeps only so many wordings apart.
+@pytest.mark.parametrize("rare", [9, 25])  # Redis keeps only so many wordings apart.
 def test_a_common_error_is_not_hidden_among_rare_ones_from_its_place(project, rare):
     for error, count in {"timed out": 50, **{"x" * (n + 1): 1 for n in range(rare)}}.items():
         publish_many("orders", range(count))
@@ -168,5 +168,5 @@ def test_a_common_error_is_not_hidden_among_rare_ones_from_its_place(project, ra
     common, rest = DeadLetters(get_config().channel("orders"), "main").causes(50 + rare)
 
     assert (common.messages, common.error) == (50, "Reject: timed out")
-    assert rest.messages == rare and rest.error.startswith("Various errors, such as Reject: x")
+    assert rest.messages == rare and rest.error.startswith("Several wordings, such as Reject: x")
     assert (len(found(cause=common.name)), len(found(cause=rest.name))) == (50, rare)
