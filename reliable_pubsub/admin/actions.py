@@ -1,6 +1,7 @@
 """The pages that change something: replay, discard, run now, pause and resume."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 from django.contrib import messages
@@ -8,6 +9,7 @@ from django.contrib.admin.models import CHANGE, DELETION, LogEntry
 from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 
+from ..content.records import Delivery
 from ..operations import groups
 from ..operations.failures.base import Batches
 from ..operations.failures.selection import IDS_NAMED, Selection
@@ -27,17 +29,19 @@ PAUSES = {
 
 
 class Verb(NamedTuple):
-    state: str
-    method: str  # Of DeadLetters or Retries.
     label: str
     done: str
     consequence: str
 
 
+DISCARD = Verb("discard", "Discarded", "This can't be undone.")
 VERBS = {
-    "replay": Verb("dead", "replay", "replay", "Replayed", "Receivers that failed will run again."),
-    "discard": Verb("dead", "discard", "discard", "Discarded", "This can't be undone."),
-    "run": Verb("retrying", "run_now", "run", "Brought forward", "Each gets its next attempt now."),
+    ("dead", "replay"): Verb("replay", "Replayed", "Receivers that failed will run again."),
+    ("dead", "discard"): DISCARD,
+    ("retrying", "run"): Verb("run", "Brought forward", "Each gets its next attempt now."),
+    ("retrying", "discard"): DISCARD._replace(
+        consequence="They get no more attempts, and this can't be undone."
+    ),
 }
 
 
@@ -74,8 +78,8 @@ class ActOnFailed(Action):
 
     def post(self, request: HttpRequest) -> HttpResponse:
         action = request.POST.get("action", "")
-        verb = VERBS.get(action.removesuffix("-all"))
-        if not verb or verb.state != self.state:
+        verb = VERBS.get((self.state, action.removesuffix("-all")))
+        if not verb:
             raise BadRequest("These messages have no such action.")
         names = request.POST.getlist("message")
         for name in names:
@@ -86,7 +90,7 @@ class ActOnFailed(Action):
             batches = failed.selected(_selection(answered))
         elif action.endswith("-all"):
             return self._ask(verb, failed.matching(self.search, self.cause))
-        elif action == "discard":
+        elif action == "discard" or self._warning(verb):
             return self._ask(verb, failed.named(names))
         else:
             batches = failed.named(names)
@@ -101,6 +105,7 @@ class ActOnFailed(Action):
             under_list=True,
             title=f"{verb.label.capitalize()} {self._name(question.total)}?",
             verb=verb,
+            warning=self._warning(verb),
             wordings=[(printable(wording), count) for wording, count in question.wordings],
             ids=list(map(printable, question.ids)),
             more=question.total - len(question.ids),
@@ -109,7 +114,7 @@ class ActOnFailed(Action):
         )
 
     def _run(self, verb: Verb, batches: Batches) -> Notice:
-        act = getattr(self.failed, verb.method)
+        act = self._method(verb)
         count = 0
         ids: list[str] = []
         notice = NOTHING
@@ -121,13 +126,21 @@ class ActOnFailed(Action):
         finally:  # If Redis fails half-way, the first half has still happened.
             if count:
                 more = f" and {count - len(ids):,} more" if count > len(ids) else ""
-                flag = DELETION if verb.method == "discard" else CHANGE
+                flag = DELETION if verb.label == "discard" else CHANGE
                 text = f"{verb.done} {self._name(count)}"
                 notice = self.record(text, flag, f": {', '.join(ids)}{more}")
-        if count and self.group.pause and verb.method != "discard":
+        if count and self.group.pause and verb.label != "discard":
             text = f"{notice.text} Nothing runs until the group's pause ends."
             return Notice(messages.WARNING, text)
         return notice
+
+    def _method(self, verb: Verb) -> Callable[[list[Delivery]], int]:
+        if verb.label == "discard":
+            return partial(self.failed.discard, by=self.request.user.get_username())
+        return partial(self.failed.replay if verb.label == "replay" else self.failed.run_now)
+
+    def _warning(self, verb: Verb) -> str:
+        return self.failed.order_warning if verb.label == "replay" else ""
 
     def _name(self, count: int) -> str:
         return f"{counted(count, self.failed.noun)} of {self.subject}"

@@ -1,6 +1,6 @@
 """The pages about all channels: the overview, the search for an id, and the dead letters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from django.contrib import admin
@@ -11,9 +11,9 @@ from django.utils import timezone
 
 from ..broker import inspection
 from ..conf import Channel, get_config
-from ..operations import health
+from ..operations import contents, health
 from ..operations.failures.dead_letters import DeadLetters
-from ..operations.finding import Finding, find
+from ..operations.finding import MOST_MATCHES, Finding, find, find_by_content
 from ..operations.status import Hours, Status
 from ..operations.wording import age, when
 from ..telemetry.log import printable
@@ -114,21 +114,28 @@ class DashboardAdmin(PageAdmin):
         name = request.GET.get("channel", "")
 
         def look_for(id: str) -> list[Finding]:
-            channels = get_config().select(name) if name else get_config().select()
-            return [each for channel in channels for each in find(channel, id)] if id else []
+            return [each for channel in channels() for each in find(channel, id)] if id else []
+
+        def channels() -> Sequence[Channel]:
+            return get_config().select(name) if name else get_config().select()
 
         def read() -> Context:
-            found = look_for(id.strip())
-            if id != id.strip() and all(each.state == "unknown" for each in found):
+            found, has_more = look_for(id.strip()), False
+            if id != id.strip() and _are_unknown(found):
                 found = look_for(id)  # The spaces may be part of it after all.
+            if found and _are_unknown(found):
+                matches, has_more = _by_content(channels(), id.strip())
+                found = matches or found
             unknown = [(each.channel, each.reason) for each in found if each.state == "unknown"]
             return {
                 "known": [self._finding(each) for each in found if each.state != "unknown"],
                 "unknown": list(dict.fromkeys(unknown)),
+                "has_more": has_more,
+                "most": MOST_MATCHES,
             }
 
         crumbs = [("Dashboard", self.link("dashboard_changelist"))]
-        context = {"title": "Find a message", "id": printable(id), "crumbs": crumbs}
+        context = {"title": "Find a message", "id": printable(id.strip()), "crumbs": crumbs}
         return self.page(request, "find", read, **context)
 
     def _finding(self, found: Finding) -> Context:
@@ -140,13 +147,29 @@ class DashboardAdmin(PageAdmin):
         elif found.state in TITLES:
             url = self.link(name, found.position, at=found.stamp, **where)
         return where | {
-            "state": found.state,
+            "id": printable(found.id),
+            "heading": found.heading,
             "url": url,
             "reason": printable(found.reason),
             "fields": {
                 label: printable(text, lines=True) for label, text in found.details().items()
             },
         }
+
+
+def _are_unknown(found: list[Finding]) -> bool:
+    return all(each.state == "unknown" for each in found)
+
+
+def _by_content(channels: Sequence[Channel], text: str) -> tuple[list[Finding], bool]:
+    """Take the text for "field=value" and, where a channel is ordered, for an ordering key."""
+    field, key = contents.parse(text), contents.ordering_key(text)
+    found, has_more = list[Finding](), False
+    for channel in channels:
+        for wanted in filter(None, [field, key if channel.ordering_key else None]):
+            matches, more = find_by_content(channel, wanted)
+            found, has_more = found + matches, has_more or more
+    return found, has_more
 
 
 class DeadLetterAdmin(PageAdmin):

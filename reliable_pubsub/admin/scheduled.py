@@ -1,9 +1,12 @@
 """The pages of a channel's delayed messages. They belong to no group until they are due."""
 
+import time
+
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 
 from ..operations import scheduled
+from ..operations.finding import OVERDUE, due_reason
 from ..operations.wording import size, when
 from ..telemetry.log import printable
 from . import pages
@@ -25,6 +28,7 @@ class ScheduledListing(Listing):
                 ),
                 "text": f"{size(each.size)}, published at {when(each.published_at)}",
                 "time": when(each.due),
+                "note": "Overdue" if time.time() - each.due.timestamp() > OVERDUE else "",
                 "attempts": 0,
             }
             for each in found
@@ -47,6 +51,7 @@ class ScheduledDetail(MessageView):
         found = next((each for each in in_any_scope if each.details.scope == scope), None)
         if found is None or (body := found.read_body()) is None:
             return self.gone()
-        fields = {"Channel": self.channel.name, "State": "Scheduled."}
+        reason = due_reason(self.channel, found.details.due)
+        fields = {"Channel": self.channel.name, "State": f"Scheduled. {reason}"}
         fields |= {"Published": when(found.published_at), "Due": when(found.due)}
         return self.show(f"Message {found.id}", fields, found.headers, body)

@@ -1,8 +1,10 @@
 """Says where a message is in each group, and why."""
 
-from collections.abc import Iterator
+import heapq
+import time
+from collections.abc import Iterator, Sequence
 from datetime import datetime
-from itertools import chain
+from itertools import chain, islice
 
 import msgspec
 from django.db import Error as DatabaseError
@@ -18,13 +20,16 @@ from ..exceptions import OperationError
 from ..outbox.tables import rows, timers
 from ..outbox.tables.timers import Ending, State, Timer
 from ..telemetry.log import logger
+from . import contents, outcomes, scheduled
 from .failures.dead_letters import died_at
 from .groups import kept_since
+from .outcomes import Outcome
 from .scheduled import outbox_connections
 from .status import backup_lengths, groups_of
 from .wording import age, counted, when
 
-DONE = "The group has handled or discarded it, or began after it."
+MOST_MATCHES = 50
+OVERDUE = 1.0  # Seconds.
 LOCATED_AT_ONCE = 20
 
 
@@ -35,6 +40,9 @@ class Finding(msgspec.Struct, kw_only=True):
     scope: str | None = None  # The tenant within which the id counts.
     state: str
     reason: str  # In sentences.
+    outcome: str | None = None  # If it is finished: see Outcome.
+    finished_at: datetime | None = None  # If that is known.
+    discarded_by: str | None = None
     position: int | None = None
     stamp: int | None = None  # With the position, its entry's id in the stream.
     admitted_at: datetime | None = None
@@ -50,6 +58,10 @@ class Finding(msgspec.Struct, kw_only=True):
     behind: str | None = None
     known_since: datetime | None = None  # For `unknown`, unless every message is still kept.
     conflicts: int = 0  # Messages with its id and another body, which were turned away.
+
+    @property
+    def heading(self) -> str:
+        return self.state if self.outcome in (None, "unknown") else f"{self.state}, {self.outcome}"
 
     def details(self) -> dict[str, str]:
         """Label what the reason leaves out."""
@@ -72,15 +84,49 @@ def find(channel: Channel, id: str, scope: str | None = None) -> list[Finding]:
         id, own_scope = identity.checked_id(id), identity.current_scope(channel)
     except ValueError as error:
         raise OperationError(f"No message can have that id: {error}.") from None
-    trail = _Trail(channel, id, own_scope if scope is None else scope)
+    trail = _Trail(
+        channel, id, own_scope if scope is None else scope, list(conflicts.read(channel))
+    )
     scopes = trail.scopes() if scope is None else [scope]
     return [trail.in_group(group, each) for each in scopes for group in trail.groups]
+
+
+def find_by_content(
+    channel: Channel, wanted: contents.Wanted, scope: str | None = None
+) -> tuple[list[Finding], bool]:
+    """Return the findings of the newest matches, oldest first, and whether there are more."""
+    [state] = inspection.states([channel])
+    groups = [each.name for each in state.groups]
+    stored = (
+        (each.position, each.id, each.details.scope)
+        for each in contents.in_redis(channel, groups, wanted)
+    )
+    kept = heapq.nlargest(MOST_MATCHES + 1, {each for each in stored if scope in (None, each[2])})
+    waiting = (
+        (0, each.id, each.details.scope)
+        for each, body in scheduled.with_bodies(channel)
+        if scope in (None, each.details.scope) and wanted.is_in(each.details, body)
+    )
+    matches = [*reversed(kept), *islice(waiting, MOST_MATCHES + 1)]
+    turned_away, found = list(conflicts.read(channel)), []
+    for position, id, its_scope in matches[-MOST_MATCHES:]:
+        trail = _Trail(channel, id, its_scope, turned_away, [position] if position else [])
+        found += [trail.in_group(group, its_scope) for group in trail.groups]
+    return found, len(matches) > MOST_MATCHES
 
 
 class _Trail:
     """What is stored under one id. It is read in the order in which a message moves."""
 
-    def __init__(self, channel: Channel, id: str, scope: str) -> None:
+    def __init__(
+        self,
+        channel: Channel,
+        id: str,
+        scope: str,
+        turned_away: Sequence[conflicts.Conflict],
+        positions: Sequence[int] | None = None,
+    ) -> None:
+        """With `positions`, it is about the message there, and no other that has its id."""
         self._channel, self._id, self._scope, self._database_is_down = channel, id, scope, False
         self._timers, self._rows = self._read_outboxes()
         self._due = {
@@ -90,11 +136,16 @@ class _Trail:
             self._due[scope] = in_redis.details.due
         [self._state] = inspection.states([channel])
         self.groups = groups_of(self._state)
-        self._positions = whereabouts.find_in_stream(channel, id, self._state.added)
+        self._is_one_message = positions is not None
+        if positions is None:
+            positions = whereabouts.find_in_stream(channel, id, self._state.added)
+        elif positions:
+            self._due, self._timers, self._rows = {}, [], []
+        self._positions = positions
         names = [group.name if group else "" for group in self.groups]
         self._located = {name: self._copies(name) for name in names}
         self._logged = self._log_rows()
-        self._conflicts = [each for each in conflicts.read(channel) if each.id == id]
+        self._conflicts = [each for each in turned_away if each.id == id]
 
     def scopes(self) -> list[str]:
         found = {*self._due, *(each.details.scope for each in self._timers)}
@@ -135,7 +186,8 @@ class _Trail:
         ]
         own_timers = [each for each in self._timers if each.details.scope == scope]
         if scope in self._due:
-            found = finding("scheduled", f"It is due at {when(moment(self._due[scope]))}.")
+            reasons = [due_reason(self._channel, self._due[scope]), *_without_consumer(group)]
+            found = finding("scheduled", " ".join(reasons))
             return msgspec.structs.replace(found, due=moment(self._due[scope]))
         if any(each.state == State.HELD for each in own_timers):
             return finding(
@@ -144,23 +196,56 @@ class _Trail:
         if unsent := [entry for entry, is_sent in own_rows if not is_sent]:
             written = when(moment(unsent[0].details.published))
             return finding("outbox", f"It was written at {written}, and Redis has yet to get it.")
-        endings = {each.ending for each in own_timers}
-        was_sent = bool(own_rows or endings - {Ending.CANCELLED})
-        ttl = round(self._channel.dedup_ttl * 1000)
-        cancelled_at = max(
-            (t.due - ttl for t in own_timers if t.ending == Ending.CANCELLED), default=0
-        )
-        found = explain(copies[-1], self._state, group) if copies else finding("finished", DONE)
-        if logged := self._logged.get((name, scope)):
-            found.attempts, found.reason = logged[0], f"It was handled at {when(logged[1])}."
-        elif not (copies or was_sent or whereabouts.is_remembered(self._channel, self._id, scope)):
+        found = explain(copies[-1], self._state, group) if copies else finding("finished", "")
+        if outcome := self._outcome(group, scope, found.position, own_timers, bool(own_rows)):
+            found.outcome, found.reason, found.finished_at, found.discarded_by = outcome
+            if outcome.name == "handled" and (name, scope) in self._logged:
+                found.attempts = self._logged[name, scope][0]
+        else:
             found.state, found.known_since = "unknown", kept_since(self._channel)
-            found.reason = " ".join(self._reach(found.known_since, cancelled_at))
+            found.reason = " ".join(self._reach(found.known_since))
         return found
+
+    def _outcome(
+        self,
+        group: GroupState | None,
+        scope: str,
+        position: int | None,
+        marks: Sequence[Timer],
+        has_row: bool,
+    ) -> Outcome | None:
+        """Tell of the latest message with the id. Return None if none has left a trace."""
+        channel, state, group = self._channel, self._state, group or GroupState("", 0)
+        ending = whereabouts.ending(channel, group.name, self._id, scope)
+        # Only the whole entry says which groups it is for.
+        found = whereabouts.locate(channel, group.name, [position], whole=True) if position else []
+        admitted_at = found[0].message.admitted_at if found else ending.remembered_since or 0
+        logged = self._logged.get((group.name, scope))
+
+        ttl = round(channel.dedup_ttl * 1000)
+        cancellations = [each.due - ttl for each in marks if each.ending == Ending.CANCELLED]
+        if ending.cancelled_at and not self._is_one_message:
+            cancellations.append(ending.cancelled_at - state.clock_offset)
+        last_seen = max(admitted_at, ending.discarded_at or 0) - state.clock_offset
+        if logged:
+            last_seen = max(last_seen, round(logged[1].timestamp() * 1000))
+        if cancellations and max(cancellations) > last_seen:
+            return outcomes.cancelled(max(cancellations))
+        if discard := outcomes.discarded(ending, admitted_at, state):
+            return discard
+        if logged:
+            return outcomes.logged(logged[1])
+        if found:
+            return outcomes.of_entry(channel, group, found[0].message, ending)
+        if ending.is_remembered or has_row or marks:
+            return outcomes.of_id(group, ending)
+        return None
 
     def _copies(self, group: str) -> list[Located]:
         """An id may come again after DEDUP_TTL. The latest that is unfinished goes last."""
-        copied = whereabouts.find_in_copies(self._channel, group, self._id)
+        copied = []
+        if not self._is_one_message:
+            copied = whereabouts.find_in_copies(self._channel, group, self._id)
         positions = sorted({*self._positions, *copied})
         copies: list[Located] = []
         for start in range(0, len(positions), LOCATED_AT_ONCE):
@@ -169,7 +254,7 @@ class _Trail:
             copies += [each for each in located if each.message.id == self._id]
         return sorted(copies, key=lambda each: each.place.state != "finished")
 
-    def _reach(self, since: datetime | None, cancelled_at: int) -> Iterator[str]:
+    def _reach(self, since: datetime | None) -> Iterator[str]:
         channel = self._channel
         if since:
             yield f"It is not unfinished, and has not come since {when(since)}."
@@ -184,10 +269,7 @@ class _Trail:
             yield "It may be on the backup list, which can't be read."
         elif waiting:
             yield f"It may be on the backup list, which holds {counted(waiting, 'message')}."
-        if cancelled_at:
-            yield f"It was cancelled at {when(moment(cancelled_at))}."
-        else:
-            yield "If it was delayed, it may have been cancelled."
+        yield f"A cancelled one is known for {age(channel.dedup_ttl)}."
         if self._database_is_down:
             yield "The database can't be read, so it may be in the outbox or the log."
         elif channel.db_log:
@@ -259,12 +341,30 @@ def _reasons(located: Located, state: ChannelState, group: GroupState | None) ->
     if place.holds_up:
         yield f"It holds up {counted(place.holds_up, 'message')} of its key {place.key!r}."
     if place.state in ("waiting", "retrying"):
-        if not group:
-            yield "The channel has no group yet."
-        elif group.pause:
+        is_due = not (place.behind or _is_put_aside(located) or (place.due or 0) > state.now)
+        if group and group.pause:
             yield f"The group is paused, by {group.pause.by}."
-        elif not group.consumers:
-            yield "The group has no live consumer."
+        elif group and group.limit and is_due:
+            yield f"It waits for the group's RATE_LIMIT of {group.limit}."
+        yield from _without_consumer(group)
+    elif place.abandoned:
+        yield from _without_consumer(group)
+
+
+def _without_consumer(group: GroupState | None) -> Iterator[str]:
+    if not group:
+        yield "The channel has no group yet."
+    elif not group.consumers:
+        yield "The group has no live consumer."
+
+
+def due_reason(channel: Channel, due: int) -> str:
+    late_by = time.time() - due / 1000
+    if late_by <= OVERDUE:
+        return f"It is due at {when(moment(due))}."
+    firer = "the outbox's sweeper" if channel.outbox else "a consumer"
+    text = f"It was due at {when(moment(due))}, and is overdue by {age(late_by)}"
+    return f"{text}: it waits for {firer}."
 
 
 def _is_put_aside(located: Located) -> bool:
@@ -276,7 +376,7 @@ def _is_put_aside(located: Located) -> bool:
 def _whereabouts(located: Located, state: ChannelState) -> str:
     place = located.place
     if place.state == "finished":
-        return DONE
+        return "The group has finished it."
     if place.state == "dead":
         return "It is a dead letter, and stays until it is replayed or discarded."
     if place.abandoned:
@@ -287,6 +387,8 @@ def _whereabouts(located: Located, state: ChannelState) -> str:
         return "It is put aside until its receiver works again."
     if place.due and place.due > state.now:
         return f"Its next attempt is in {age((place.due - state.now) / 1000)}."
+    if place.due and state.since(place.due) > OVERDUE:
+        return f"Its next attempt is overdue by {age(state.since(place.due))}."
     if place.behind:
         return f"It waits behind {place.behind!r}, the first message of its key {place.key!r}."
     if place.ahead:

@@ -66,6 +66,16 @@ def soonest_first(channel: Channel) -> Iterator[Scheduled]:
     return heapq.merge(_in_redis(channel), *sources, key=lambda each: each.details.due)
 
 
+def with_bodies(channel: Channel) -> Iterator[tuple[Scheduled, bytes]]:
+    for connection in outbox_connections():
+        after = None
+        while found := timers.page(connection, channel.name, State.WAITING, timers.BATCH, after):
+            for timer, body in timers.with_bodies(connection, found):
+                yield _from_table(connection, channel, timer), body
+            after = found[-1]
+    yield from ((each, each.read_body() or b"") for each in _in_redis(channel))
+
+
 def page(channel: Channel, start: int, stop: int) -> list[Scheduled]:
     return list(islice(soonest_first(channel), max(start, 0), stop))
 

@@ -120,7 +120,7 @@ def test_a_delayed_message_is_scheduled_until_it_is_cancelled(shop):
 
     cancel("orders", "later")
 
-    assert show("later")["state"] == "unknown"
+    assert (show("later")["state"], show("later")["outcome"]) == ("finished", "cancelled")
 
 
 def test_users_text_is_printed_as_text_and_an_impossible_id_is_refused(project):

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ...conf import Channel
+from ...content.identity import new_id
 from ...content.records import Delivery, Report, read_report
+from ...exceptions import BrokerError
 from ...transport.client import get_client
 from ...transport.command import Command
 from .. import old_formats
@@ -21,6 +23,16 @@ _CAUSES = Script("dead/causes")
 _REPLAY = Script("dead/replay")
 _DISCARD = Script("dead/discard")
 _RETRY_NOW = Script("dead/retry_now")
+
+
+class Unsure(BrokerError):
+    """An action on so many `messages` got no answer, so it may have been done, or may yet be."""
+
+    uncertain = True
+
+    def __init__(self, error: BrokerError, messages: int) -> None:
+        super().__init__(str(error))
+        self.messages = messages
 
 
 class StoredCause(NamedTuple):
@@ -60,8 +72,8 @@ def replay(channel: Channel, group: str, names: Names) -> int:
     return _act(_REPLAY, channel, group, names, is_ordered=channel.ordering_key is not None)
 
 
-def discard(channel: Channel, group: str, names: Names) -> int:
-    return _act(_DISCARD, channel, group, names)
+def discard(channel: Channel, group: str, names: Names, by: str = "", state: str = "dead") -> int:
+    return _act(_DISCARD, channel, group, names, by=by, state=state)
 
 
 def retry_now(channel: Channel, group: str, names: Names) -> int:
@@ -69,8 +81,14 @@ def retry_now(channel: Channel, group: str, names: Names) -> int:
 
 
 def _act(script: Script, channel: Channel, group: str, names: Names, **arguments: Any) -> int:
-    command = script.on(channel.name, group=group, names=[str(name) for name in names], **arguments)
-    return int(old_formats.call_on_records(channel, group, command))
+    texts = [str(name) for name in names]
+    command = script.on(channel.name, group=group, names=texts, token=new_id(), **arguments)
+    try:
+        return int(old_formats.call_on_records(channel, group, command))
+    except BrokerError as error:
+        if error.uncertain:
+            raise Unsure(error, len(names)) from error
+        raise
 
 
 def _page(channel: Channel, group: str, **choice: Any) -> list[Delivery]:

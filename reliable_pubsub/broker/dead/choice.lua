@@ -1,6 +1,8 @@
 -- An operator names a message "<position>-<admitted at>-<failed at>", as far as that matters. A
 -- position alone may by now be another message's, if Redis has lost data.
+--#include lua/ids
 --#include lua/records
+--#include lua/rights
 
 -- Returns the `position` and `record` of each named message that is in the set.
 local function chosen_among(group, set, names)
@@ -17,4 +19,18 @@ local function chosen_among(group, set, names)
     end
   end
   return chosen
+end
+
+-- Gives `act` the named messages that are in the set, and returns how many. A resend of the call
+-- finds them gone, so it gets the first answer.
+local function act_on_chosen(group, set, act)
+  check_rights()
+  local earlier = call('ZSCORE', ids, CALL .. args.token)
+  if earlier then return MESSAGES_PER_ADMISSION - earlier % 1 * CALL_FRACTION end
+  local chosen = chosen_among(group, set, args.names)
+  if chosen[1] then
+    act(chosen)
+    remember_call(args.token, now + LONGEST_CALL, #chosen)
+  end
+  return #chosen
 end

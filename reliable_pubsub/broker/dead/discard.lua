@@ -1,12 +1,15 @@
--- Deletes dead letters.
--- Arguments: group, names (see choice.lua).
--- Returns how many were still dead letters.
---#include lua/rights
+-- Deletes failed messages. The key of a retrying one goes on with its next.
+-- Arguments: group; state, which is 'dead' or 'retrying'; names (see choice.lua); token; by, who asks.
+-- Returns how many were still in that state.
+--#include lua/endings
+--#include lua/queues
+--#include lua/retries
+--#include lua/wake
 --#include dead/choice
 local group = group_keys(args.group)
 
 -- They count as finished, so the dashboard's chart needs each minute's discards to take off.
-local function note_discards(count)
+local function count_in_chart(count)
   local this_minute, recent = math.floor(now / 60000), {}
   local packed = call('HGET', group.state, 'discards')
   for _, earlier in ipairs(packed and cmsgpack.unpack(packed) or {}) do
@@ -20,15 +23,23 @@ local function note_discards(count)
   call('HSET', group.state, 'discards', cmsgpack.pack({{this_minute, count}, unpack(recent)}))
 end
 
-check_rights()
-local letters = chosen_among(group, group.dead, args.names)
-for _, letter in ipairs(letters) do
-  call('ZREM', group.dead, letter.position)
-  drop_record(group, letter.position, letter.record)
-end
-if letters[1] then
+local function discard(messages)
+  for _, message in ipairs(messages) do
+    local position, record = message.position, message.record
+    if args.state == 'dead' then
+      call('ZREM', group.dead, position)
+    else
+      unschedule_retry(group, position, record)
+      release_key(group, position)
+    end
+    drop_record(group, position, record)
+    note_discard(group.name, record.id, record.scope)
+  end
+  note_discarder(args.by)
   keep_time()
-  note_discards(#letters)
-  call('ZINCRBY', groups, #letters, group.name)
+  count_in_chart(#messages)
+  call('ZINCRBY', groups, #messages, group.name)
+  if args.state ~= 'dead' then wake() end
 end
-return #letters
+
+return act_on_chosen(group, args.state == 'dead' and group.dead or group.retry_order, discard)

@@ -173,7 +173,10 @@ local function fetch(batch, group, state, request)
   if cursor ~= state.cursor then call('HSET', group.state, 'cursor', cursor) end
   state.cursor = cursor
   local finished = batch.vanished + batch.passed_over
-  if finished > 0 then call('ZINCRBY', groups, finished, group.name) end
+  if finished > 0 then
+    call('ZINCRBY', groups, finished, group.name)
+    call('HSET', group.state, 'passed_over_at', now)
+  end
 end
 
 -- Returns the fields of _Columns, or nil for an empty batch. The bodies go apart.

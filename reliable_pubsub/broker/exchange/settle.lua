@@ -1,5 +1,6 @@
 -- Applies a consumer's outcomes, to the messages that it still has leased.
 --#include exchange/failures
+--#include lua/endings
 
 -- Lets the keys of finished heads go on. Returns the positions that count as finished, since a
 -- follower does only if all before it do, and whether a message has become ready.
@@ -89,7 +90,10 @@ end
 -- `made_work` for its peers, and whether it is `in_step`: it had leased all that it named.
 local function settle(group, state, lease, request)
   local finished, made_ready = finish(group, lease.messages, request.done)
-  if request.skipped[1] then call('HINCRBY', group.state, 'skipped', math.min(#request.skipped, #finished)) end
+  if request.skipped[1] then
+    call('HINCRBY', group.state, 'skipped', math.min(#request.skipped, #finished))
+    note_skips(group.name, 'skipped', request.skipped, state.cursor)
+  end
   local failed_count, faults = fail_leased(group, state, lease, request.failed)
   if faults[1] or state.failures then
     note_latest_faults(group, state.failures, faults, without(finished, set_of(request.skipped)))

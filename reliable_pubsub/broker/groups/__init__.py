@@ -81,8 +81,11 @@ def _rewind(
     def key_of(entry: Delivery) -> str | None:
         return (entry.details.key or "") if channel.ordering_key else None
 
+    def name_of(entry: Delivery) -> dict[str, int | str]:
+        return {"position": entry.position, "id": entry.id, "scope": entry.details.scope}
+
     named = [
-        {"position": entry.position, "key": key_of(entry)}
+        {**name_of(entry), "key": key_of(entry)}
         for entry in entries
         if entry.details.to in ("", group)
     ]

@@ -76,6 +76,7 @@ class GroupState(msgspec.Struct):
     consumers: list[LiveConsumer] = []
     down: list[Down] = []
     pause: Paused | None = None
+    limit: str = ""  # Its RATE_LIMIT, while that lets no message start.
     skipped: int = 0
     discards: list[tuple[int, int]] = []  # Recent minutes, each with its count.
 

@@ -64,6 +64,18 @@ local function pause_of(group)
   return {since = tonumber(since), by = by, ends = ends < NEVER and ends or nil, version = pause_version(since, id)}
 end
 
+-- Returns the consumers' RATE_LIMIT, if all its places are taken. See lua/rate.lua.
+local function reached_limit(group, consumers, leases)
+  local limit = consumers and consumers[1].settings.RATE_LIMIT
+  if type(limit) ~= 'string' then return nil end
+  local most, seconds = string.match(limit, '(%d+) in (%S+) s')
+  local total_before = call('ZRANGE', group.starts, now - seconds * 1000, '+inf', 'BYSCORE', 'LIMIT', 0, 1)[1]
+  local taken = total_before and call('HGET', group.state, 'started') - total_before or 0
+  for _, lease in pairs(leases) do taken = taken + #(lease.unstarted or {}) end
+  -- Places come free all the time, and stay so until a consumer's next call.
+  return taken >= most * 0.9 and limit or nil
+end
+
 local function describe_group(group)
   local lead, outages, skipped, discards, failures =
     unpack(call('HMGET', group.state, 'lead', 'outages', 'skipped', 'discards', 'failures'))
@@ -72,6 +84,7 @@ local function describe_group(group)
     for _ in pairs(lease.messages) do in_flight = in_flight + 1 end
   end
   local parked, unread = call('ZCARD', group.parked), channel.added + 1 - first_unread(group)
+  local consumers = live_consumers(group, leases, lead)
   return {
     name = group.name,
     backlog = unread + parked + call('ZCARD', group.ready),
@@ -87,7 +100,8 @@ local function describe_group(group)
     waiting_since = backlog_since(group),
     blocked_keys = call('SCARD', group.blocked),
     blocked = some_blocked_keys(group),
-    consumers = live_consumers(group, leases, lead),
+    consumers = consumers,
+    limit = reached_limit(group, consumers, leases),
     down = receivers_down(group, read_outages(outages)),
     pause = pause_of(group),
   }

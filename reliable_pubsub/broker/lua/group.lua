@@ -139,7 +139,7 @@ end
 -- Returns the new group's cursor. Its score in `groups` counts the messages that it has finished.
 local function create_group(group, start)
   local cursor = start == 'new' and channel.added or first_position() - 1
-  call('HSET', group.state, 'cursor', cursor)
+  call('HSET', group.state, 'cursor', cursor, 'began_after', cursor, 'began_at', now)
   call('ZADD', groups, cursor, group.name)
   call('HDEL', base .. ':removed', group.name)
   change_roster('+' .. group.name)

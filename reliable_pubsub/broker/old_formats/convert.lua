@@ -78,6 +78,6 @@ convert_leases()
 mend_cursor()
 rebuild_queues(group)
 call('HDEL', group.state, 'converted_to')
-call('HSET', group.state, 'format', GROUP_FORMAT)
+mark_as_converted(group)
 call_consumers(group.name)
 return 'done'

@@ -26,6 +26,12 @@ local function has_nothing_to_convert(group, cursor)
   return call('EXISTS', group.heads, unpack(unfinished_sets(group))) == 0 and cursor >= 0 and not has_strays()
 end
 
+-- Older releases left no note of what they discarded or skipped: see lua/endings.lua.
+local function mark_as_converted(group)
+  call('HSET', group.state, 'format', GROUP_FORMAT)
+  if not call('HGET', group.state, 'began_at') then call('HSET', group.state, 'converted_at', now) end
+end
+
 local function reason_to_wait(group, state)
   if (state.format or 0) > GROUP_FORMAT then return HELD_BY_NEWER_FORMAT end
   local older_work, older_left_leases = find_older_consumers(group)
@@ -37,7 +43,7 @@ local function reason_to_wait(group, state)
   if older_left_leases then return HELD_BY_CONVERSION end
   if state.format == GROUP_FORMAT then return nil end
   if not has_nothing_to_convert(group, state.cursor) then return HELD_BY_CONVERSION end
-  call('HSET', group.state, 'format', GROUP_FORMAT)
+  mark_as_converted(group)
 end
 
 -- Notes in the lease what its consumer `waits_for`, if anything.

@@ -1,6 +1,7 @@
 -- Withdraws a message from the schedule, if it is there, and frees its id either way.
 -- Arguments: id, name; and token, which names the call, so that its resend is known.
 -- Returns 1 if it has withdrawn one.
+--#include lua/endings
 --#include lua/ids
 --#include lua/receipts
 --#include lua/replicas
@@ -21,5 +22,6 @@ end
 take_off_schedule({timer})
 call('ZREM', ids, timer.name)
 if timer.receipt then call('ZADD', receipts, 'XX', 'LT', SPENT, timer.receipt) end
+note_discard('', args.name)
 remember_call(args.token, now + LONGEST_CALL, 1)
 return 1

@@ -1,4 +1,4 @@
--- Removes a batch of expired ids and receipts, and of entries that no group needs in the stream.
+-- Removes a batch of expired ids, receipts and notes of endings, and of entries that no group needs in the stream.
 -- Arguments: own_group, the caller's, or nil; its history and history_ttl; and is_short_of_memory,
 --   to keep no history.
 -- Returns 1 if there may be more to remove.
@@ -24,6 +24,21 @@ local function forget_receipts()
   end
   if old[1] then call('ZREM', receipts, unpack(old)) end
   return #old >= MOST_IDS
+end
+
+-- A message is known for as long as its id is remembered, or its entry kept. See lua/endings.lua.
+local function forget_endings()
+  local discarded, discarders, skips = base .. ':discarded', base .. ':discarders', base .. ':skips'
+  if call('EXISTS', discarded, discarders, skips) == 0 then return false end
+  local first, has_more = first_position(), false
+  local oldest_entry = entry_at(first)
+  local time = math.min(now - (channel.dedup_ttl or 0), oldest_entry and time_of(oldest_entry) or now)
+  for key, first_needed in pairs({[discarded] = time, [discarders] = time, [skips] = first}) do
+    local count = math.min(call('ZCOUNT', key, '-inf', first_needed - 1), MOST_IDS)
+    if count > 0 then call('ZREMRANGEBYRANK', key, 0, count - 1) end
+    has_more = has_more or count == MOST_IDS
+  end
+  return has_more
 end
 
 -- Counts the group's messages from `first` to `last` that are ready, parked or leased.
@@ -108,4 +123,4 @@ end
 
 check_rights()
 local more_ids, more_receipts, more_entries = forget_expired_ids(), forget_receipts(), trim_entries()
-return (more_ids or more_receipts or more_entries) and 1 or 0
+return (forget_endings() or more_ids or more_receipts or more_entries) and 1 or 0

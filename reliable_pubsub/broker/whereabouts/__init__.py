@@ -1,6 +1,6 @@
 """Tells where a group's messages are, and changes nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -8,16 +8,20 @@ import msgspec
 from ...conf import Channel
 from ...content.records import Delivery, Details
 from ...transport.client import get_client
+from ...transport.command import Command
 from .. import old_formats
 from ..inspection import delivery
-from ..scripts import Script
+from ..scripts import Script, base_key
 
 _OLDEST = Script("whereabouts/oldest")
 _LOCATE = Script("whereabouts/locate")
 _PAGE = Script("whereabouts/page")
 _IN_STREAM = Script("whereabouts/find_in_stream")
 _IN_COPIES = Script("whereabouts/find_in_copies")
-_REMEMBERED = Script("whereabouts/is_remembered")
+_SIFT = Script("whereabouts/sift")
+_ENDING = Script("whereabouts/ending")
+
+SKIPS_READ_AT_ONCE = 1000
 
 
 class Place(msgspec.Struct):
@@ -41,6 +45,21 @@ class Oldest(NamedTuple):
     message: Delivery
     place: Place
     since: int  # Its admission, or its replay or rewind.
+
+
+class Ending(msgspec.Struct):
+    """What Redis can tell of how a message ended for a group. Times are on the channel's clock."""
+
+    is_remembered: bool  # Its id is.
+    remembered_since: int | None = None  # Its admission, unless DEDUP_TTL has changed since.
+    cancelled_at: int | None = None
+    discarded_at: int | None = None
+    discarded_by: str = ""
+    # Of the group. One that an earlier release began has only `converted_at`.
+    began_after: int | None = None  # A position.
+    began_at: int | None = None
+    converted_at: int | None = None
+    passed_over_at: int | None = None  # When it last met an entry that was not for it.
 
 
 def oldest(groups: Sequence[tuple[Channel, str]]) -> list[list[Oldest]]:
@@ -93,9 +112,39 @@ def find_in_copies(channel: Channel, group: str, id: str) -> list[int]:
     return found
 
 
-def is_remembered(channel: Channel, id: str, scope: str = "") -> bool:
-    command = _REMEMBERED.on(channel.name, id=id, name=Details(scope=scope).name_of(id))
-    return bool(get_client().call(command))
+def sift(
+    channel: Channel, group: str | None, part: str | None, key: str | None
+) -> Iterator[Delivery]:
+    """
+    Yield the messages whose body holds `part`, or that have the ordering `key`, oldest first.
+
+    They are the stream's or, with a `group`, its unfinished ones that have left the stream.
+    """
+    after = 0
+    while reply := get_client().call(
+        _SIFT.on(channel.name, group=group, after=after, part=part, key=key)
+    ):
+        after, entries = reply
+        yield from (delivery(channel, entry) for entry in entries)
+
+
+def ending(channel: Channel, group: str, id: str, scope: str) -> Ending:
+    name = Details(scope=scope).name_of(id)
+    command = _ENDING.on(channel.name, group=group, id=id, scope=scope, name=name)
+    return msgspec.msgpack.decode(get_client().call(command), type=Ending)
+
+
+def last_skip_note(channel: Channel, group: str, position: int) -> str:
+    """Return "skipped" or "rewound", whichever befell the message last, or "" for neither."""
+    key, start, notes = f"{base_key(channel.name)}:skips", 0, [(0, "")]
+    words = ("ZRANGE", key, position, "+inf", "BYSCORE", "LIMIT")
+    while page := get_client().call(Command(key, (*words, start, SKIPS_READ_AT_ONCE))):
+        for note in page:
+            its_group, time, kind, positions = note.decode().split(" ", 3)
+            if its_group == group and f" {position} " in f" {positions}":
+                notes.append((int(time), kind))
+        start += len(page)
+    return max(notes)[1]
 
 
 def _located(channel: Channel, entry: list[Any], record: bytes | None, place: bytes) -> Located:

@@ -1,6 +1,7 @@
 """What `pubsub dead` and `pubsub retry` share: choosing failed messages, and listing them."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
@@ -11,9 +12,10 @@ from ...content.records import Delivery
 from ...operations import groups
 from ...operations.failures.base import Batches, FailedMessages
 from ...operations.failures.selection import Question
+from ...operations.wording import counted
 from ...telemetry.log import brief, printable
 from ..base import PubSubCommand
-from .terminal import Options, progress, table
+from .terminal import Options, confirm, operator, progress, table
 
 M = TypeVar("M", bound=FailedMessages)
 
@@ -62,7 +64,25 @@ class Choice(Generic[M]):
         self, command: PubSubCommand, question: Question, action: Callable[[list[Delivery]], int]
     ) -> int:
         batches = self.messages.selected(question.selection)
-        return progress(command, map(action, batches), question.total)
+        count = progress(command, map(action, batches), question.total)
+        if count < question.total:
+            command.say(f"{question.total - count:,} of them had moved on, and were left alone.")
+        return count
+
+    def discard(self, command: PubSubCommand, options: Options) -> None:
+        noun, question = self.messages.noun, self.ask(command)
+        if not question.total:
+            command.say(self.none)
+            return
+        how_many = counted(question.total, noun)
+        confirm(command, options, f"Delete {how_many} of {self.whose} for good?")
+        count = self.act(command, question, partial(self.messages.discard, by=operator()))
+        command.say(f"Discarded {counted(count, noun)}.")
+
+    @property
+    def none(self) -> str:
+        messages = self.messages
+        return f"Group {messages.group} has no {messages.noun}s on {messages.channel.name}."
 
     def _count_of(self, cause: str) -> int:
         for each in self.messages.causes(self.total):

@@ -1,5 +1,6 @@
 """pubsub dead list|show|replay|discard"""
 
+import sys
 from itertools import chain
 from typing import Any
 
@@ -29,7 +30,7 @@ def show(command: PubSubCommand, options: Options) -> None:
     """Show dead letters whole."""
     choice = Choice(DeadLetters, options)
     if not choice.count:
-        command.say(_none(choice.messages))
+        command.say(choice.none)
     positions = (each.position for each in chain.from_iterable(choice.batches()))
     for letter in filter(None, map(choice.messages.read, positions)):
         report = letter.report
@@ -52,22 +53,15 @@ def show(command: PubSubCommand, options: Options) -> None:
 def replay(command: PubSubCommand, options: Options) -> None:
     """Hand dead letters back to their group, for the receivers that have not succeeded."""
     choice = Choice(DeadLetters, options)
-    count = choice.act(command, choice.ask(command), choice.messages.replay)
+    question = choice.ask(command)
+    if question.total and (warning := choice.messages.order_warning):
+        command.say(warning)
+        if sys.stdin and sys.stdin.isatty():  # A script that replays expects no question.
+            confirm(command, options, f"Replay {counted(question.total, 'dead letter')}?")
+    count = choice.act(command, question, choice.messages.replay)
     command.say(f"Replayed {counted(count, 'dead letter')} to {choice.group.name}.")
 
 
 def discard(command: PubSubCommand, options: Options) -> None:
     """Delete dead letters for good."""
-    choice = Choice(DeadLetters, options)
-    question = choice.ask(command)
-    if not question.total:
-        command.say(_none(choice.messages))
-        return
-    letters = counted(question.total, "dead letter")
-    confirm(command, options, f"Delete {letters} of {choice.whose} for good?")
-    count = choice.act(command, question, choice.messages.discard)
-    command.say(f"Discarded {counted(count, 'dead letter')}.")
-
-
-def _none(letters: DeadLetters) -> str:
-    return f"Group {letters.group} has no dead letters on {letters.channel.name}."
+    Choice(DeadLetters, options).discard(command, options)

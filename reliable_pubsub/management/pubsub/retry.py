@@ -1,4 +1,4 @@
-"""pubsub retry list|now"""
+"""pubsub retry list|now|discard"""
 
 from typing import Any
 
@@ -10,10 +10,10 @@ from .terminal import Options, subcommand, while_it_is_read
 
 
 def register(parent: Any) -> None:
-    actions = parent.add_parser("retry", help="List retrying messages, or run them now.")
+    actions = parent.add_parser("retry", help="List, run now or discard retrying messages.")
     actions = actions.add_subparsers(required=True, metavar="action")
-    for name, action in {"list": list_, "now": now}.items():
-        add = subcommand(actions, name, action, may_ask=action is now)
+    for name, action in {"list": list_, "now": now, "discard": discard}.items():
+        add = subcommand(actions, name, action, may_ask=action is not list_)
         add_arguments(add, Retries.noun, is_list=action is list_)
 
 
@@ -30,3 +30,8 @@ def now(command: PubSubCommand, options: Options) -> None:
     command.say(f"Made {counted(count, Retries.noun)} of {choice.whose} due now.")
     if count and choice.group.pause:
         command.say("The group is paused: see `pubsub resume`.")
+
+
+def discard(command: PubSubCommand, options: Options) -> None:
+    """Delete retrying messages for good. Their keys go on with their next messages."""
+    Choice(Retries, options).discard(command, options)

@@ -1,6 +1,7 @@
 """What the subcommands share: their parsers, tables, questions and progress."""
 
 import argparse
+import getpass
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -68,6 +69,14 @@ def while_it_is_read() -> Iterator[None]:
     except BrokenPipeError:
         # Otherwise the flush at exit fails too, and says so.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def operator() -> str:
+    """Name whoever runs the command, for the record."""
+    try:
+        return printable(f"{getpass.getuser()} on the command line")
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "someone on the command line"
 
 
 def asks(options: Options) -> bool:

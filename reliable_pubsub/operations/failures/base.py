@@ -9,6 +9,7 @@ from ...broker import dead, whereabouts
 from ...conf import Channel
 from ...content.records import Delivery
 from ...exceptions import OperationError
+from .. import contents
 from . import causes
 from .search import Search
 from .selection import Question, Selection
@@ -61,7 +62,7 @@ class FailedMessages(ABC):
         return causes.summarize(dead.causes(self.channel, self.group, self.state), total)
 
     def matching(self, text: str = "", cause: str = "") -> Iterator[list[Delivery]]:
-        """A text that is some message's whole id matches no other."""
+        """A text that is some message's whole id, or its "field=value", matches no other."""
 
         def candidates() -> Iterator[list[Delivery]]:
             return _filter(self.all(), lambda each: not cause or each.record.cause in names)
@@ -72,8 +73,15 @@ class FailedMessages(ABC):
             yield from candidates()
         elif exact := list(_filter(candidates(), lambda each: each.id.strip() == text)):
             yield from exact
+        elif positions := self._positions_with(text):
+            yield from _filter(candidates(), lambda each: each.position in positions)
         else:
             yield from _filter(candidates(), Search(self.channel, self.group, text).matches)
+
+    def _positions_with(self, text: str) -> set[int]:
+        wanted = contents.parse(text)
+        found = contents.in_redis(self.channel, [self.group], wanted) if wanted else ()
+        return {each.position for each in found}
 
     def named(self, names: Iterable[str]) -> Iterator[list[Delivery]]:
         for name in dict.fromkeys(names):
@@ -91,6 +99,10 @@ class FailedMessages(ABC):
                 "`pubsub show` says where it is."
             )
         return batches
+
+    def discard(self, batch: list[Delivery], by: str = "") -> int:
+        """Return how many were still there to delete."""
+        return dead.discard(self.channel, self.group, self._names(batch), by, self.state)
 
     def _names(self, batch: list[Delivery]) -> list[str]:
         return [self.name_of(message) for message in batch]

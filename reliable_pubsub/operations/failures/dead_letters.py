@@ -23,8 +23,15 @@ class DeadLetters(FailedMessages):
         """Return how many went back to the group."""
         return dead.replay(self.channel, self.group, self._names(batch))
 
-    def discard(self, batch: list[Delivery]) -> int:
-        return dead.discard(self.channel, self.group, self._names(batch))
+    @property
+    def order_warning(self) -> str:
+        """Return what to know before a replay, if anything."""
+        if self.channel.ordering_key is None:
+            return ""
+        return (
+            "This channel is ordered, and a dead letter holds up nothing: later messages of the "
+            "same keys have run, if any came. A replayed letter runs after them, out of order."
+        )
 
 
 def died_at(letter: Delivery) -> datetime:

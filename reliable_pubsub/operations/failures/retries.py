@@ -1,4 +1,4 @@
-"""Runs a group's retrying messages ahead of their time."""
+"""Runs a group's retrying messages ahead of their time, or discards them."""
 
 from ...broker import dead
 from ...content.records import Delivery, moment

@@ -10,7 +10,7 @@ import enum
 import hashlib
 import itertools
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -308,6 +308,16 @@ def _read(connection: Any, index: str, condition: str, values: Sequence[Any]) ->
             Timer(pk, message_id, state, ending, due, set_at, size, extras.details, extras.origin)
         )
     return found
+
+
+def with_bodies(connection: Any, timers: Sequence[Timer]) -> Iterator[tuple[Timer, bytes]]:
+    """Read as many at a time as fit in a few megabytes."""
+    at_once = max(2**23 // max(each.size + 1 for each in timers), 1)
+    for start in range(0, len(timers), at_once):
+        some = timers[start : start + at_once]
+        rows = table.on(connection).filter(pk__in=[each.pk for each in some])
+        bodies = dict(rows.values_list("pk", "body"))
+        yield from ((each, bytes(bodies.get(each.pk, b""))) for each in some)
 
 
 def body_of(connection: Any, pk: int) -> bytes | None:
