@@ -13,7 +13,8 @@ from ..content.records import Delivery
 from ..operations import groups
 from ..operations.failures.base import Batches
 from ..operations.failures.selection import IDS_NAMED, Selection
-from ..operations.wording import age, counted, pause_end
+from ..operations.status import PauseStatus
+from ..operations.wording import counted
 from ..telemetry.log import brief, printable
 from . import pages
 from .group_view import GroupView, number
@@ -155,11 +156,8 @@ def _selection(packed: str) -> Selection:
 
 class PausePage(GroupView):
     def get(self, request: HttpRequest) -> HttpResponse:
-        state = "It is not paused."
-        if pause := self.group.pause:
-            left = (pause.ends - self.figures.now) / 1000 if pause.ends else None
-            end = pause_end(left)
-            state = f"{pause.by} paused it {age(self.figures.since(pause.since))} ago, {end}."
+        pause = self.group.pause
+        state = f"{PauseStatus.of(pause, self.figures)}." if pause else "It is not paused."
         return self.render(
             "pause",
             title=f"Pause or resume {self.subject}",

@@ -99,8 +99,9 @@ class DashboardAdmin(PageAdmin):
         if row.outbox and request.user.has_perm("reliable_pubsub.view_outboxmessage"):
             urls["outbox"] = self.link("outboxmessage_changelist", channel=row.channel)
         level = None
-        if row.troubles:  # The worst comes first.
-            level = "warned" if row.troubles[0].is_warning else "troubled"
+        # A loss is past, and is told once. It would hide which rows are in trouble now.
+        if troubles := [each for each in row.troubles if each.kind != "data_lost"]:
+            level = "warned" if troubles[0].is_warning else "troubled"  # The worst comes first.
         return {
             "status": row,
             "oldest": age(row.oldest_age),

@@ -1,6 +1,6 @@
 """Judges a channel, and each of its groups."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from ..broker.constants import FAILURES_KEPT, HELD_BY_NEWER_FORMAT, HELD_BY_OLDER_CONSUMERS
@@ -17,7 +17,7 @@ from .wording import age, blocked_keys, counted
 IN_A_ROW = FAILURES_KEPT  # Failures that are trouble at once.
 LASTING = 3  # Failures in a row that are trouble once they span more than `max_age`.
 GROWING_MINUTES = 3
-KEYS_NAMED = 5
+KEYS_NAMED = 10
 
 
 def judge_outbox(row: Status, max_age: float) -> Iterator[Trouble]:
@@ -55,10 +55,6 @@ def judge_channel(channel: Channel, state: ChannelState, row: Status) -> Iterato
         count = state.dropped_lately
         dropped = f"{counted(count, 'live message')} {'was' if count == 1 else 'were'} dropped"
         yield trouble("dropped", f"{dropped}, the last {ago} ago")
-    if state.lost_at and state.since(state.lost_at) < troubles.LATELY:
-        ago = age(state.since(state.lost_at))
-        text = "What went through an outbox is sent again; other messages may be gone"
-        yield trouble("data_lost", f"Redis lost its data, and came back empty {ago} ago. {text}")
     if state.conflicts:
         yield trouble("conflicts", _conflicts(channel, state), is_warning=True)
     if row.backup is None:
@@ -69,6 +65,30 @@ def judge_channel(channel: Channel, state: ChannelState, row: Status) -> Iterato
     for name in row.keyless_publishers:
         text = f"publisher {name} lacks ORDERING_KEY, so its messages all share one key"
         yield trouble("keyless", text, is_warning=True)
+
+
+def judge_losses(states: Mapping[str, ChannelState]) -> Iterator[Trouble]:
+    """One loss hits all the channels of a server, so it is one trouble."""
+    ages = {name: state.since(state.lost_at) for name, state in states.items() if state.lost_at}
+    lost = sorted(name for name, ago in ages.items() if ago < troubles.LATELY)
+    if not lost:
+        return
+    sentences = [
+        f"Redis lost its data for {', '.join(lost)}, noticed {age(min(ages.values()))} ago",
+        "What went through an outbox is sent again; other messages may be gone",
+    ]
+    for is_restored, fate in ((False, "lifted"), (True, "restored")):
+        pauses = [
+            f"{group.name} on {name}, by {pause.by}"
+            for name in lost
+            for group in states[name].groups
+            if (pause := group.lost_pause)
+            and pause.is_restored == is_restored
+            and states[name].since(pause.at) < troubles.LATELY
+        ]
+        if pauses:
+            sentences.append(f"These pauses were {fate}: {'; '.join(pauses)}")
+    yield Trouble(None, None, "data_lost", ". ".join(sentences))
 
 
 def _conflicts(channel: Channel, state: ChannelState) -> str:
@@ -93,6 +113,7 @@ class GroupJudge:
         group = next((each for each in state.groups if each.name == row.group), None)
         self._failures = group.failures if group else None
         self._consumers = group.consumers if group else []
+        self._limit = group.limit if group else ""
         since = group.waiting_since if group else state.oldest_at
         self._waited = 0 if since is None else state.since(since)
 
@@ -101,8 +122,10 @@ class GroupJudge:
         yield from self._near_max_backlog()
         failing = [*self._failing(), *self._stuck(oldest)]
         yield from failing
-        if any(each.kind != "running" and not each.is_warning for each in failing):
-            yield from self._blocked(oldest)
+        named = [each for each in failing if each.kind != "running"]
+        if not named:
+            yield from self._latest_error(oldest)
+        yield from self._blocked(oldest, is_warning=all(each.is_warning for each in named))
         yield from self._waiting(minutes)
         yield from self._upgrade()
         if row.disagreements:
@@ -131,6 +154,8 @@ class GroupJudge:
             text = f"{count:,} messages are unfinished, "
             text += "so" if count >= limit else "and"
             text += f" publishing is refused at the MAX_BACKLOG of {limit:,}"
+            if row.paused:
+                text += f". The group is paused: {row.paused}"
             if row.scheduled_in_redis:
                 text += f". {row.scheduled_in_redis:,} of them are scheduled"
             if row.dead:
@@ -150,14 +175,43 @@ class GroupJudge:
             text = "no consumer is alive, and a scheduled message is due"
             yield self._trouble("no_consumer", text)
         if pause and pause.ends_in is None and pause.age > self._max_age:
-            yield self._trouble("paused", f"{pause.by} paused it {age(pause.age)} ago, with no end")
+            yield self._trouble("paused", str(pause))
         if self._waited > self._max_age:
             text = f"the oldest message of the backlog has waited {age(self._waited)}"
-            yield self._trouble("backlog_old", text)
+            yield self._trouble("backlog_old", text + self._why_it_waits())
         # Dead letters count as unfinished too, so something must really be waiting.
         if self._waited > 1 and _is_growing(minutes):
             text = f"the backlog has grown in each of the last {GROWING_MINUTES} minutes"
-            yield self._trouble("backlog_growing", text, is_warning=True)
+            yield self._trouble("backlog_growing", text + self._why_it_waits(), is_warning=True)
+
+    def _why_it_waits(self) -> str:
+        if self._row.paused:
+            return f", because of the pause: {self._row.paused}"
+        return f", under the RATE_LIMIT of {self._limit}" if self._limit else ""
+
+    def _latest_error(self, oldest: list[Oldest]) -> Iterator[Trouble]:
+        """Warn of failures that are no trouble yet, for as long as their messages are there."""
+        row, failures = self._row, self._failures
+        # Only a message whose receiver was called has an error of its own.
+        errors: list[tuple[int, Report | Failures]] = [
+            (message.record.failed_at, message.report)
+            for message, _, _ in oldest
+            if message.attempts and message.record.error
+        ]
+        run = sum(not each.successes for each in failures.latest) if failures else 0
+        if errors:
+            count = counted(row.retrying, "message")
+            what = f"{count} to retry" if row.retrying else "a message that failed is running again"
+        elif run > 1 and row.dead:
+            what = f"the last {run} messages have all failed"
+        else:
+            return
+        if failures and self._state.since(failures.latest[0].at) < troubles.LATELY:
+            errors.append((failures.latest[0].at, failures))
+        if errors:
+            at, latest = max(errors, key=lambda each: each[0])
+            text = f"{what}. The latest error came {age(self._state.since(at))} ago"
+            yield self._trouble("failing", text + _reason(latest), is_warning=True)
 
     def _failing(self) -> Iterator[Trouble]:
         for down in self._row.down:
@@ -195,18 +249,21 @@ class GroupJudge:
             came = "came back" if since > message.admitted_at else "came"
             text = f"message {message.id!r} {came} {age(waited)} ago"
             if kind == "retrying":
-                yield self._trouble(kind, f"{text}, and is still retrying{_reason(message.report)}")
+                text += f", and is still retrying{_reason(message.report)}"
+                if pause := self._row.paused:
+                    text = f"{text.rstrip('.')}. The group is paused: {pause}"
+                yield self._trouble(kind, text)
             elif self._row.consumers:
                 will_end = self._channel.handler_timeout is not None
                 yield self._trouble(kind, f"{text}, and {place.consumer} still has it", will_end)
 
-    def _blocked(self, oldest: list[Oldest]) -> Iterator[Trouble]:
+    def _blocked(self, oldest: list[Oldest], is_warning: bool) -> Iterator[Trouble]:
         if count := self._row.blocked_keys:
             places = [each.place for each in oldest if each.message.record.report]
             keys = {place.key: place.holds_up for place in places if place.key is not None}
             keys |= {each.key: each.parked for each in self._row.blocked}
             text = blocked_keys(count, list(keys.items())[:KEYS_NAMED])
-            yield self._trouble("blocked_key", text)
+            yield self._trouble("blocked_key", text, is_warning)
 
 
 def _is_growing(minutes: Sequence[Minute]) -> bool:

@@ -8,7 +8,7 @@ from ..broker.inspection import ChannelState
 from ..conf import get_config
 from ..exceptions import BrokerError
 from . import server_health
-from .channel_health import GroupJudge, judge_channel, judge_outbox
+from .channel_health import GroupJudge, judge_channel, judge_losses, judge_outbox
 from .status import Hours, Status, last_hour, status_of
 from .troubles import MAX_AGE, Trouble
 from .wording import redis_failure
@@ -28,7 +28,8 @@ def examine(*names: str, max_age: float = MAX_AGE) -> Examination:
     states = inspection.states(channels)
     rows, hours = status_of(channels, states, names), last_hour(channels, states)
     by_name = {channel.name: state for channel, state in zip(channels, states, strict=True)}
-    found = [*server_health.judge(channels), *_judge_rows(rows, by_name, hours, max_age)]
+    found = [*server_health.judge(channels), *judge_losses(by_name)]
+    found += _judge_rows(rows, by_name, hours, max_age)
     found = sorted(dict.fromkeys(found), key=lambda each: each.is_warning)
     for row in rows:
         row.troubles = [each for each in found if each.concerns(row.channel, row.group)]

@@ -10,19 +10,35 @@ from django.db import Error as DatabaseError
 from django.db import connections
 
 from ..broker import backup, inspection, schedule
-from ..broker.inspection import BlockedKey, ChannelState, GroupState, Sample
+from ..broker.inspection import BlockedKey, ChannelState, GroupState, Paused, Sample
 from ..conf import Channel, get_config
 from ..db.tables import outbox_table, seat_table
 from ..outbox import inspection as outboxes
 from ..outbox.tables import databases
 from ..telemetry.log import logger
 from .troubles import LATELY, Trouble
+from .wording import age, pause_end
 
 
 class PauseStatus(msgspec.Struct):
     by: str
     age: float
     ends_in: float | None
+    changed_by: str | None = None  # Whoever has last given another's pause a new end.
+    changed_age: float | None = None
+
+    @classmethod
+    def of(cls, pause: Paused, state: ChannelState) -> "PauseStatus":
+        ends_in = (pause.ends - state.now) / 1000 if pause.ends else None
+        changed_age = state.since(pause.changed_at) if pause.changed_at else None
+        changed_by = pause.changed_by or None
+        return cls(pause.by, state.since(pause.since), ends_in, changed_by, changed_age)
+
+    def __str__(self) -> str:
+        text = f"{self.by} paused it {age(self.age)} ago"
+        if self.changed_by:
+            text += f", and {self.changed_by} changed that {age(self.changed_age)} ago"
+        return f"{text}, {pause_end(self.ends_in)}"
 
 
 class FailingReceiver(msgspec.Struct):
@@ -160,7 +176,6 @@ def groups_of(state: ChannelState) -> Sequence[GroupState | None]:
 def _row(channel: Channel, state: ChannelState, group: GroupState | None) -> Status:
     counts = group or GroupState("", backlog=state.length, oldest_at=state.oldest_at)
     oldest_at, pause = counts.oldest_at, counts.pause
-    ends_in = (pause.ends - state.now) / 1000 if pause and pause.ends else None
     is_ordered = any(each.settings.get("ORDERING_KEY") for each in counts.consumers)
     since = state.since
     return Status(
@@ -178,7 +193,7 @@ def _row(channel: Channel, state: ChannelState, group: GroupState | None) -> Sta
         waiting_for_release={
             each.name: each.waits_for for each in counts.consumers if each.waits_for
         },
-        paused=PauseStatus(pause.by, since(pause.since), ends_in) if pause else None,
+        paused=PauseStatus.of(pause, state) if pause else None,
         down=[FailingReceiver(d.receiver, d.error, since(d.since), d.waiting) for d in counts.down],
         keyless_publishers=[n for n, at in state.keyless if is_ordered and since(at) < LATELY],
         parked=counts.parked,

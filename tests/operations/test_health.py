@@ -31,6 +31,10 @@ def is_content(*args):
     return pubsub("health", *args).out == "Healthy.\n"
 
 
+def only_warns(*args):
+    return pubsub("health", *args).out.startswith("Warning: ")
+
+
 def grow_old(client, field):
     client.hincrby(f"{base_key('orders')}:meta", field, -601_000)
 
@@ -129,7 +133,7 @@ def test_a_few_failures_are_trouble_only_once_they_have_gone_on(project):
         publish("orders", 1)
         worker.exchange(failed=failed(worker.take(2)))
 
-    assert is_content()
+    assert only_warns()
     assert reasons("--max-age", "0") == [
         "orders (main): the last 4 messages have all failed: Reject: no."
     ]
@@ -152,7 +156,7 @@ def test_failures_are_forgotten_after_ten_minutes_and_half_of_all_is_a_warning(
 def test_messages_that_were_asked_to_wait_have_not_failed(project):
     publish_many("orders", range(20))
     (worker := Puppet()).exchange(failed=failed(worker.take(20), 60, error="Retry: not yet"))
-    assert is_content()
+    assert only_warns()
 
 
 def test_a_message_that_keeps_failing_is_named_with_its_key_even_while_it_runs(project):
@@ -160,7 +164,7 @@ def test_a_message_that_keeps_failing_is_named_with_its_key_even_while_it_runs(p
     publish_many("orders", [Outgoing({"key": "acme"}, id="bad")] * 2000)
     worker = Puppet()
     worker.exchange(failed=failed(worker.take(1, ordered=True), 0, error="KeyError: 'x'"))
-    assert is_content()
+    assert only_warns()
 
     for _ in ("waiting", "running"):
         message, key = reasons("--max-age", "0")
@@ -191,7 +195,7 @@ def test_a_backlog_is_a_warning_before_it_is_full_and_dead_letters_are_blamed(pr
 
     with pytest.raises(BacklogFull, match="3 are its dead letters"):
         publish("orders", 6)
-    [reason] = reasons()
+    reason, _ = reasons()
     assert "publishing is refused" in reason and "3 of them are dead letters" in reason
     pubsub("dead", "discard", "orders", "--all", "--noinput")
     assert is_content()
@@ -257,7 +261,7 @@ def test_drops_and_a_loss_of_data_clear_after_ten_minutes(project, client):
     backup.count_dropped(channel, 3)
     backup.count_dropped(channel, 4)
     losses.note(channel)
-    dropped, lost = reasons()
+    lost, dropped = reasons()
     assert "7 live messages were dropped" in dropped and "lost its data" in lost
 
     grow_old(client, "dropped_at")
@@ -338,7 +342,7 @@ def test_one_message_that_fails_often_counts_once(project):
     worker = Puppet()
     for _ in range(12):
         worker.exchange(failed=failed(worker.take(1), 0))
-    assert is_content()
+    assert only_warns()
 
 
 @pytest.mark.parametrize("fields", [{"called": False}, {"pause": 0.001}])
@@ -367,7 +371,7 @@ def test_a_message_that_is_handed_back_waits_from_then_on(project, way):
     taken = worker.take(1)
     assert kinds(max_age=1) == []
     worker.exchange(failed=failed(taken, 3600))
-    assert kinds(max_age=1) == []
+    assert only_warns("--max-age", "1")
     wait_for(lambda: kinds(max_age=1) == ["retrying"])
 
 

@@ -7,8 +7,12 @@ local LONGEST_GAP_IN_PAUSE = 5000  -- A receiver that pauses again this soon has
 local function pause_group(group, state, failure)
   local ends = now + failure.pause
   if ends <= state.paused_until then return end
-  call('HSET', group.state, 'paused_until', ends, 'paused_by', failure.receiver)
-  if state.paused_until + LONGEST_GAP_IN_PAUSE < now then call('HSET', group.state, 'paused_at', now) end
+  call('HSET', group.state, 'paused_until', ends)
+  if state.paused_until + LONGEST_GAP_IN_PAUSE < now then
+    call('HSET', group.state, 'paused_at', now, 'paused_by', failure.receiver)
+  elseif call('HGET', group.state, 'paused_by') ~= failure.receiver then
+    call('HSET', group.state, 'changed_at', now, 'changed_by', failure.receiver)
+  end
   state.paused_until = ends
 end
 

@@ -40,6 +40,17 @@ class Paused(msgspec.Struct):
     by: str
     version: str
     ends: int | None = None
+    changed_at: int | None = None  # If someone else has given it another end.
+    changed_by: str = ""
+    set_at: int | None = None  # When an operator last set it. None if only a receiver has.
+
+
+class LostPause(msgspec.Struct):
+    """An operator's pause that went with Redis's data."""
+
+    by: str
+    at: int  # When that was noticed.
+    is_restored: bool
 
 
 class BlockedKey(msgspec.Struct):
@@ -76,6 +87,7 @@ class GroupState(msgspec.Struct):
     consumers: list[LiveConsumer] = []
     down: list[Down] = []
     pause: Paused | None = None
+    lost_pause: LostPause | None = None
     limit: str = ""  # Its RATE_LIMIT, while that lets no message start.
     skipped: int = 0
     discards: list[tuple[int, int]] = []  # Recent minutes, each with its count.

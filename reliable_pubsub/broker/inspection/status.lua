@@ -2,6 +2,7 @@
 -- Arguments: backup_list.
 -- Returns a ChannelState as JSON.
 --#include lua/lead
+--#include lua/pauses
 --#include lua/records
 --#include lua/retries
 
@@ -57,13 +58,6 @@ local function some_blocked_keys(group)
   return list(blocked)
 end
 
-local function pause_of(group)
-  local ends, since, by, id = unpack(call('HMGET', group.state, 'paused_until', 'paused_at', 'paused_by', 'pause_id'))
-  ends = tonumber(ends) or 0
-  if ends <= now then return nil end
-  return {since = tonumber(since), by = by, ends = ends < NEVER and ends or nil, version = pause_version(since, id)}
-end
-
 -- Returns the consumers' RATE_LIMIT, if all its places are taken. See lua/rate.lua.
 local function reached_limit(group, consumers, leases)
   local limit = consumers and consumers[1].settings.RATE_LIMIT
@@ -77,8 +71,8 @@ local function reached_limit(group, consumers, leases)
 end
 
 local function describe_group(group)
-  local lead, outages, skipped, discards, failures =
-    unpack(call('HMGET', group.state, 'lead', 'outages', 'skipped', 'discards', 'failures'))
+  local lead, outages, skipped, discards, failures, lost_pause =
+    unpack(call('HMGET', group.state, 'lead', 'outages', 'skipped', 'discards', 'failures', 'lost_pause'))
   local leases, in_flight = leases_of(group), 0
   for _, lease in pairs(leases) do
     for _ in pairs(lease.messages) do in_flight = in_flight + 1 end
@@ -104,6 +98,7 @@ local function describe_group(group)
     limit = reached_limit(group, consumers, leases),
     down = receivers_down(group, read_outages(outages)),
     pause = pause_of(group),
+    lost_pause = unpacked(lost_pause),
   }
 end
 

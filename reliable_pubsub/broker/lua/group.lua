@@ -141,7 +141,8 @@ local function create_group(group, start)
   local cursor = start == 'new' and channel.added or first_position() - 1
   call('HSET', group.state, 'cursor', cursor, 'began_after', cursor, 'began_at', now)
   call('ZADD', groups, cursor, group.name)
-  call('HDEL', base .. ':removed', group.name)
+  -- A pause that a removed group had is over, whoever remembers it: see lua/pauses.lua.
+  if call('HDEL', base .. ':removed', group.name) == 1 then call('HSET', group.state, 'pause_set_at', now) end
   change_roster('+' .. group.name)
   return cursor
 end

@@ -19,6 +19,7 @@ from ...transport.client import get_client
 from ...transport.command import Command
 from .. import roster
 from ..admission import RESEND_WINDOW
+from ..inspection import Paused
 from ..scripts import Script, base_key, milliseconds
 
 _SURVEY = Script("receipts/survey")
@@ -44,6 +45,7 @@ class Survey(msgspec.Struct):
     roster_version: str
     groups: list[str]
     registered: list[tuple[str, int]]  # By this call, each with the messages that it has missed.
+    pauses: list[tuple[str, Paused]]  # Those of operators, each with its group.
     counts: str  # Changes whenever a group finishes a message.
     positions: list[int]  # Of the rows asked about: MISSING_RECEIPT, or 0 for a duplicate.
     finished: list[bool]  # For each of those rows, whether every group has finished it.
@@ -57,11 +59,15 @@ def survey(
     checkpoint: str,
     groups: Collection[str],
     *,
+    pauses: Sequence[tuple[str, Paused]] = (),
     receipts: Sequence[str] | None = None,
     positions: Sequence[int] | None = None,
     with_progress: bool = False,
 ) -> Survey:
-    """Register the `groups` that Redis has forgotten, and look at the rows. Or raise DataLost."""
+    """Restore the `groups` and `pauses` that Redis has forgotten, and look at the rows.
+
+    Or raise DataLost.
+    """
     if channel.groups:
         roster.register(channel)
     while True:
@@ -70,6 +76,7 @@ def survey(
             sweeper=sweeper,
             checkpoint=checkpoint or None,
             groups=groups,
+            pauses=pauses,
             receipts=receipts,
             positions=positions,
             with_progress=with_progress,

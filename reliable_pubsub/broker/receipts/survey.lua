@@ -1,9 +1,9 @@
 -- Tells a sweeper how far the groups have got, and leaves a new checkpoint.
 -- Arguments: sweeper, its name; checkpoint, its last one, or nil; groups, those that it remembers;
---   with_progress; and either the
+--   pauses, those that it remembers; with_progress; and either the
 --   receipts of some rows, or their positions.
 -- Returns a Survey as MessagePack, or nil if Redis lacks the checkpoint.
---#include lua/group
+--#include lua/pauses
 --#include lua/receipts
 --#include lua/rights
 local MOST_CHECKPOINTS, MOST_UNFINISHED = 1000, 5000
@@ -15,6 +15,14 @@ local function restore_groups()
       table.insert(survey.registered, {name, create_group(group_keys(name), 'oldest')})
     end
   end
+end
+
+local function restore_pauses()
+  for _, known in ipairs(args.pauses) do
+    local group, pause = group_keys(known[1]), known[2]
+    if is_lost(group, pause) then restore_pause(group, pause) end
+  end
+  survey.pauses = pauses_of_operators()
 end
 
 local function leave_checkpoint()
@@ -61,6 +69,7 @@ end
 check_rights()
 if args.checkpoint and not has_checkpoint(args.checkpoint) then return false end
 restore_groups()
+restore_pauses()
 leave_checkpoint()
 look_up_receipts()
 

@@ -16,6 +16,7 @@ from ...exceptions import BrokerError, OperationError
 from ...telemetry.log import about, logger
 from ...transport.client import get_client
 from .. import groups
+from ..inspection import Paused
 from ..scripts import Script
 from . import losses
 
@@ -26,6 +27,7 @@ class _Roster(NamedTuple):
     version: str | None
     groups: list[str]
     removed: dict[str, int]  # With the time, in ms.
+    pauses: list[tuple[str, Paused]]
 
 
 class _Merged(msgspec.Struct):
@@ -34,9 +36,10 @@ class _Merged(msgspec.Struct):
     removed: list[tuple[str, int]]  # Each with the time, in ms.
     registered: list[tuple[str, int]]  # By this call, each with the messages that it has missed.
     unwanted: list[str]  # Back though they were removed, and not wanted since.
+    pauses: list[tuple[str, Paused]]  # Those of operators, each with its group.
 
 
-_UNKNOWN = _Roster(None, [], {})
+_UNKNOWN = _Roster(None, [], {}, [])
 _rosters: WeakKeyDictionary[Channel, _Roster] = WeakKeyDictionary()
 
 
@@ -78,6 +81,7 @@ def _merge(channel: Channel, deadline: float, addressees: Collection[str] = ()) 
         channel.name,
         known=known.groups,
         known_removed=known.removed,
+        known_pauses=known.pauses,
         listed=[*channel.groups, *addressees],
         start=channel.start,
     )
@@ -96,7 +100,7 @@ def _merge(channel: Channel, deadline: float, addressees: Collection[str] = ()) 
             _remove(channel, name)
             merged.groups.remove(name)
             removed[name] = known.removed[name]
-    _rosters[channel] = _Roster(merged.version, merged.groups, removed)
+    _rosters[channel] = _Roster(merged.version, merged.groups, removed, merged.pauses)
 
 
 def _remove(channel: Channel, group: str) -> None:

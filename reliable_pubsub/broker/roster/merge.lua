@@ -1,8 +1,8 @@
 -- Merges what the caller knows of the channel's groups with what Redis does, which may be less.
 -- Arguments: known, the groups that it knows; known_removed, the times at which it knows groups
---   were removed; listed, those of GROUPS; and start, its START.
+--   were removed; known_pauses; listed, those of GROUPS; and start, its START.
 -- Returns the fields of _Merged, as MessagePack.
---#include lua/group
+--#include lua/pauses
 --#include lua/rights
 local removed = base .. ':removed'
 local merged = {registered = {}, unwanted = {}, removed = {}}
@@ -31,6 +31,12 @@ for name, time in pairs(args.known_removed) do note_removal(name, time) end
 local start_of_listed = call('EXISTS', groups) == 1 and args.start or 'oldest'
 register(args.known, 'oldest')
 register(args.listed, start_of_listed)
+-- The caller may have been idle since before a resume, so it restores nothing.
+for _, known in ipairs(args.known_pauses) do
+  local group, pause = group_keys(known[1]), known[2]
+  if is_lost(group, pause) then note_lost_pause(group, pause, false) end
+end
+merged.pauses = pauses_of_operators()
 if not channel.roster_version then change_roster('') end
 
 merged.version, merged.groups = channel.roster_version, call('ZRANGE', groups, 0, -1)

@@ -63,7 +63,7 @@ class Ending(msgspec.Struct):
 
 
 def oldest(groups: Sequence[tuple[Channel, str]]) -> list[list[Oldest]]:
-    """Return each group's first message that is retrying, and its first that is running."""
+    """Return each group's first and last retrying message, and its first running one."""
     replies = get_client().call_many(
         [_OLDEST.on(channel.name, group=group) for channel, group in groups]
     )

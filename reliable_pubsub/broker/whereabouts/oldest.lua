@@ -1,6 +1,7 @@
 -- Reads what shows whether a group is stuck.
 -- Arguments: group.
--- Returns its oldest retrying and its oldest running message, each with when the group was given it.
+-- Returns its oldest and newest retrying and its oldest running message, each with when the group
+-- was given it.
 --#include whereabouts/places
 local group, oldest = open_group(args.group), {}
 
@@ -10,5 +11,6 @@ local function add(position)
 end
 
 add(lowest(group.retry_order))
+add(tonumber(call('ZRANGE', group.retry_order, -1, -1)[1]))
 add(positions_among({}, group.holders, 1, math.huge, 1)[1])
 return oldest

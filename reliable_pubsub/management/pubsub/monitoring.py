@@ -9,7 +9,7 @@ from django.core.management.base import CommandError
 
 from ...operations import health
 from ...operations.status import Status
-from ...operations.wording import age, blocked_keys, counted, pause_end
+from ...operations.wording import age, counted
 from ...telemetry.log import printable
 from ..arguments import seconds
 from ..base import PubSubCommand
@@ -58,12 +58,9 @@ def _notes_on_group(row: Status) -> Iterator[str]:
     for name, lacks in row.standing_by.items():
         yield f"{where}: {name} stands by, since it lacks {', '.join(lacks)}, which newer ones have"
     if pause := row.paused:
-        yield f"{where}: paused {age(pause.age)} ago by {pause.by}, {pause_end(pause.ends_in)}"
+        yield f"{where}: {pause}"
     if row.skipped:
         yield f"{where}: {counted(row.skipped, 'event')} skipped, whose type has no receiver"
-    if row.blocked_keys and all(each.kind != "blocked_key" for each in row.troubles):
-        keys = [(each.key, each.parked) for each in row.blocked]
-        yield f"{where}: {blocked_keys(row.blocked_keys, keys)}"
     for option, values in row.disagreements.items():
         listed = ", ".join(f"{name} has {value!r}" for name, value in values.items())
         yield f"{where}: consumers disagree on {option}: {listed}"

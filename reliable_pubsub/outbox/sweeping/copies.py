@@ -61,7 +61,7 @@ class Holder:
         progress = dict.fromkeys(notes.groups, NOTHING_READ) | notes.progress
         held = notes.held | notes.lost | {notes.era: progress}
         self._ledger.begin_era(
-            held=held, lost={}, groups=[], is_holding=True, databases=[self._identity]
+            held=held, lost={}, groups=[], pauses=[], is_holding=True, databases=[self._identity]
         )
         self._rows_seen_to, self._last_timer_seen = rows.FIRST_PK, None
 

@@ -37,8 +37,9 @@ class Ledger:
 
     def glance(self, **question: Any) -> Survey:
         """Survey Redis, or raise DataLost. Use survey() instead if the answer will be saved."""
+        groups, pauses = self.notes.groups, self.notes.pauses
         return receipts.survey(
-            self.channel, self._sweeper, self.checkpoint, self.notes.groups, **question
+            self.channel, self._sweeper, self.checkpoint, groups, pauses=pauses, **question
         )
 
     def survey(self, **question: Any) -> Survey:

@@ -29,10 +29,11 @@ class Sweep:
         # Mostly the checkpoint stays, so that a failover which loses only idle time is no loss.
         ledger = self.ledger
         survey = ledger.glance()
-        if not ledger.has_own_checkpoint or sorted(survey.groups) != ledger.notes.groups:
+        known = ledger.notes.groups, ledger.notes.pauses
+        if not ledger.has_own_checkpoint or (sorted(survey.groups), survey.pauses) != known:
             survey = ledger.survey()
             databases = copies.known_databases(ledger.notes, self._identity)
-            ledger.save(groups=sorted(survey.groups), databases=databases)
+            ledger.save(groups=sorted(survey.groups), pauses=survey.pauses, databases=databases)
         return survey
 
     def _work(self, news: News, survey: Survey) -> bool:

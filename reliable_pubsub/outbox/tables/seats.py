@@ -16,6 +16,7 @@ from django.db import transaction
 from django.db.models import Q
 from django.db.models.functions import Now
 
+from ...broker.inspection import Paused
 from ...broker.receipts import GroupProgress
 from ...db import planner
 from ...db.isolation import read_committed
@@ -38,6 +39,7 @@ class Notes(msgspec.Struct, frozen=True, omit_defaults=True):
 
     era: int = 1
     groups: list[str] = []
+    pauses: list[tuple[str, Paused]] = []  # Those of operators, each with its group.
     progress: Progress = {}  # In this era, as far as a replica has confirmed it.
     # Earlier eras that still have rows, each with how far the groups had got in it.
     lost: dict[int, Progress] = {}
