@@ -9,12 +9,14 @@ from django.contrib.admin.models import CHANGE, DELETION, LogEntry
 from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 
+from ..broker.dead import Unsure
 from ..content.records import Delivery
+from ..exceptions import BrokerError
 from ..operations import groups
 from ..operations.failures.base import Batches
 from ..operations.failures.selection import IDS_NAMED, Selection
 from ..operations.status import PauseStatus
-from ..operations.wording import counted
+from ..operations.wording import counted, interruption
 from ..telemetry.log import brief, printable
 from . import pages
 from .group_view import GroupView, number
@@ -54,6 +56,11 @@ class Action(GroupView):
         """The login page leads here, without the form."""
         return self.answer(Notice(messages.WARNING, "Nothing changed. Please choose again."))
 
+    def explain(self, error: Exception) -> HttpResponse:
+        """Shown at this address, the error would send the form again when it is reloaded."""
+        text = f"This request changed nothing. {pages.explain(error)}"
+        return self.answer(Notice(messages.ERROR, text))
+
     def answer(self, notice: Notice) -> HttpResponse:
         messages.add_message(self.request, notice.level, notice.text)
         return HttpResponseRedirect(self.back())
@@ -61,15 +68,17 @@ class Action(GroupView):
     def once(self, act: Callable[[], Notice]) -> HttpResponse:
         return self.answer(act_once(self.request, self.channel, act))
 
-    def record(self, text: str, flag: int = CHANGE, details: str = "") -> Notice:
+    def record(self, text: str, flag: int = CHANGE, details: str = "", caveat: str = "") -> Notice:
+        """A `caveat` is whole sentences on what went wrong."""
+        caveat = printable(caveat)
         LogEntry.objects.create(
             user=cast(Any, self.request.user),
             object_repr=brief(text, 190),
             action_flag=flag,
-            change_message=f"{text}{details}.",
+            change_message=f"{text}{details}. {caveat}".strip(),
             **self.history_key(),
         )
-        return Notice(messages.SUCCESS, f"{text}.")
+        return Notice(messages.WARNING if caveat else messages.SUCCESS, f"{text}. {caveat}".strip())
 
 
 class ActOnFailed(Action):
@@ -86,16 +95,17 @@ class ActOnFailed(Action):
         for name in names:
             for part in name.split("-"):
                 number(part)  # Raises BadRequest for anything else.
-        failed = self.failed
+        failed, asked_about = self.failed, len(set(names))
         if answered := request.POST.get("selection"):
-            batches = failed.selected(_selection(answered))
+            selection = _selection(answered)
+            batches, asked_about = failed.selected(selection), len(selection.positions)
         elif action.endswith("-all"):
             return self._ask(verb, failed.matching(self.search, self.cause))
         elif action == "discard" or self._warning(verb):
             return self._ask(verb, failed.named(names))
         else:
             batches = failed.named(names)
-        return self.once(lambda: self._run(verb, batches))
+        return self.once(lambda: self._run(verb, batches, asked_about))
 
     def _ask(self, verb: Verb, batches: Batches) -> HttpResponse:
         question = self.failed.question(batches)
@@ -114,23 +124,27 @@ class ActOnFailed(Action):
             act_url=self.act_link(self.state),
         )
 
-    def _run(self, verb: Verb, batches: Batches) -> Notice:
-        act = self._method(verb)
-        count = 0
-        ids: list[str] = []
-        notice = NOTHING
+    def _run(self, verb: Verb, batches: Batches, asked_about: int) -> Notice:
+        act, count, ids, caveat = self._method(verb), 0, list[str](), ""
         try:
             for batch in batches:
-                if done := act(batch):
-                    count += done
+                done = act(batch)
+                count += done
+                if done == len(batch):  # Otherwise it is not known which.
                     ids += [printable(each.id) for each in batch[: IDS_NAMED - len(ids)]]
-        finally:  # If Redis fails half-way, the first half has still happened.
-            if count:
-                more = f" and {count - len(ids):,} more" if count > len(ids) else ""
-                flag = DELETION if verb.label == "discard" else CHANGE
-                text = f"{verb.done} {self._name(count)}"
-                notice = self.record(text, flag, f": {', '.join(ids)}{more}")
-        if count and self.group.pause and verb.label != "discard":
+        except BrokerError as error:  # What came before has still happened.
+            if not count and not isinstance(error, Unsure):
+                raise
+            caveat = f"Then it stopped. {interruption(error)}"
+        if not count and not caveat:
+            return NOTHING
+        if count < asked_about and not caveat:
+            caveat = f"The other {asked_about - count:,} had moved on, and were left alone."
+        more = f" and {count - len(ids):,} more" if count > len(ids) else ""
+        details = f": {', '.join(ids)}{more}" if ids else ""
+        flag = DELETION if verb.label == "discard" else CHANGE
+        notice = self.record(f"{verb.done} {self._name(count)}", flag, details, caveat)
+        if self.group.pause and verb.label != "discard":
             text = f"{notice.text} Nothing runs until the group's pause ends."
             return Notice(messages.WARNING, text)
         return notice
@@ -186,15 +200,22 @@ class PauseOrResume(Action):
             except groups.PauseChanged:
                 text = "Nothing changed: the group has a pause that your page didn't show."
                 return Notice(messages.WARNING, text)
+            except groups.PauseUnsure as error:
+                return self.record(f"Tried to {action} {self.subject}", caveat=str(error))
 
         return self.once(act)
 
     def _pause(self, length: str, seen: str) -> Notice:
-        by = self.request.user.get_username()
-        groups.pause(self.channel, self.group.name, float(length) if length else None, by, seen)
-        return self.record(f"Paused {self.subject} {PAUSES[length]}")
+        by, seconds = self.request.user.get_username(), float(length) if length else None
+        was_paused, caveat = groups.pause(self.channel, self.group.name, seconds, by, seen)
+        if was_paused:
+            text = f"Changed the pause of {self.subject} to last {PAUSES[length]}"
+        else:
+            text = f"Paused {self.subject} {PAUSES[length]}"
+        return self.record(text, caveat=caveat)
 
     def _resume(self, seen: str) -> Notice:
-        if groups.resume(self.channel, self.group.name, seen):
-            return self.record(f"Resumed {self.subject}")
+        was_paused, caveat = groups.resume(self.channel, self.group.name, seen)
+        if was_paused:
+            return self.record(f"Resumed {self.subject}", caveat=caveat)
         return Notice(messages.WARNING, "Nothing changed: the group was not paused.")

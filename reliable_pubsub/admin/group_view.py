@@ -52,8 +52,11 @@ class GroupView(View):
                 self.subject = f"{self.group.name} on {self.channel.name}"
             return super().dispatch(request, *args, **kwargs)
         except pages.EXPECTED as error:
-            title = TITLES.get(self.state, "Dashboard")
-            return self.render("base", title=title, error=pages.explain(error))
+            return self.explain(error)
+
+    def explain(self, error: Exception) -> HttpResponse:
+        title = TITLES.get(self.state, "Dashboard")
+        return self.render("base", title=title, error=pages.explain(error))
 
     def _find_group(self, name: str | None) -> GroupState:
         is_ungrouped = self.state == "waiting" and name is None and not self.figures.groups

@@ -55,6 +55,7 @@ class FailedListing(Listing):
             page=page,
             total=total,
             is_filtered=is_filtered,
+            chosen_cause=next((printable(c.error) for c in causes if c.name == self.cause), ""),
             page_links=self.page_links(page),
             causes=[self._cause(each) for each in causes[:CAUSES_SHOWN]],
             more_causes=max(len(causes) - CAUSES_SHOWN, 0),
@@ -102,11 +103,12 @@ class UnfinishedListing(Listing):
         after = number(request.GET.get("after", "0"))
         found, last = whereabouts.page(self.channel, group.name, self.state, after, PAGE_SIZE)
         findings = [explain(each, self.figures, group if group.name else None) for each in found]
+        page_number = number(request.GET.get("p", "1")) if after else 1
         links = {}
         if after:
-            links["First"] = self.link(after=None)
+            links["First"] = self.link(after=None, p=None)
         if last:
-            links["Next"] = self.link(after=last)
+            links["Next"] = self.link(after=last, p=page_number + 1)
         return self.show(
             "unfinished",
             rows=[
@@ -115,6 +117,7 @@ class UnfinishedListing(Listing):
             ],
             total=group.backlog if self.state == "waiting" else group.in_flight,
             order="oldest first",
+            page_number=page_number,
             page_links=links,
             time_label="Admitted",
             text_label="Why",

@@ -38,6 +38,8 @@ class ScheduledListing(Listing):
             rows=rows,
             total=total,
             order="soonest first",
+            page_number=page.number,
+            page_count=page.paginator.num_pages,
             page_links=self.page_links(page),
             time_label="Due",
             text_label="Message",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from typing import NamedTuple
 
 from ..broker import groups, inspection
 from ..broker.groups import PauseChanged as PauseChanged
@@ -10,7 +11,12 @@ from ..broker.scripts import milliseconds
 from ..conf import Channel, get_config, values
 from ..content.records import moment
 from ..db import processed
-from ..exceptions import OperationError
+from ..exceptions import BrokerError, OperationError
+from .wording import redis_failure
+
+
+class PauseUnsure(OperationError):
+    """Redis gave no answer to a pause or a resume, which may have taken effect, or may yet."""
 
 
 def find(channel: Channel, name: str | None) -> GroupState:
@@ -51,18 +57,38 @@ def remove(channel: Channel, name: str) -> Iterator[int]:
         yield count
 
 
+class PauseResult(NamedTuple):
+    was_paused: bool
+    caveat: str = ""  # A sentence, if no replica has confirmed the change.
+
+
 def pause(
     channel: Channel, name: str, seconds: float | None, by: str, seen: str | None = None
-) -> None:
+) -> PauseResult:
     """Pause for so long, or else until resume(). `seen` is as in broker.groups.pause()."""
     if seconds is not None and seconds < 0.001:
         raise OperationError("A pause must last longer than 0 s.")
-    groups.pause(channel, name, seconds, by, seen)
+    return _set_pause(channel, name, seconds, by, seen)
 
 
-def resume(channel: Channel, name: str, seen: str | None = None) -> bool:
-    """Return whether the group was paused."""
-    return groups.pause(channel, name, 0, "", seen)
+def resume(channel: Channel, name: str, seen: str | None = None) -> PauseResult:
+    return _set_pause(channel, name, 0, "", seen)
+
+
+def _set_pause(
+    channel: Channel, name: str, seconds: float | None, by: str, seen: str | None
+) -> PauseResult:
+    try:
+        return PauseResult(groups.pause(channel, name, seconds, by, seen))
+    except groups.Unconfirmed as doubt:
+        return PauseResult(doubt.was_paused, str(doubt))
+    except BrokerError as error:
+        if not error.uncertain:
+            raise
+        text = f"It is unsure whether {name} on {channel.name} was"
+        raise PauseUnsure(
+            f"{text} {'resumed' if seconds == 0 else 'paused'}. {redis_failure(error)}."
+        ) from error
 
 
 def kept_since(channel: Channel) -> datetime | None:

@@ -6,6 +6,9 @@ from datetime import datetime
 from django.template.defaultfilters import filesizeformat
 from django.utils import timezone
 
+from ..broker.dead import Unsure
+from ..exceptions import BrokerError
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
@@ -49,3 +52,11 @@ def body_text(body: bytes) -> str:
 def redis_failure(error: Exception) -> str:
     text = str(error).rstrip(".")
     return text if text.startswith("Redis ") else f"Redis is unreachable or unusable: {text}"
+
+
+def interruption(error: BrokerError) -> str:
+    """Say why an action on many messages has stopped, and what is unsure."""
+    text = f"{redis_failure(error)}."
+    if isinstance(error, Unsure):
+        return f"{text} It is unsure whether {error.messages:,} more were done."
+    return text

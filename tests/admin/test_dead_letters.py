@@ -95,7 +95,7 @@ def test_a_letter_shows_whole_and_as_text(project, operator):
     for part in (f"to: {SHOWN}", rf"\xff{SHOWN}", f"Reject: {SHOWN}", "raise Reject(message.id)"):
         assert part in unescape(detail.text)
     for page in (detail, listing, question, history, menu, found):
-        assert SHOWN in unescape(page.text)
+        assert (SHOWN.replace("(1)", "(…)") if page is menu else SHOWN) in unescape(page.text)
         assert not any(raw in page.text for raw in ("<img src=x", "\x1b", "\u202e"))
     assert detail.text.index("<dt>Traceback") < detail.text.index("<dt>Body")
     assert len(large.content) < 200_000
@@ -151,12 +151,13 @@ def test_what_was_done_before_redis_failed_is_recorded(project, redis, operator,
         redis.kill()
         return count
 
+    monkeypatch.setattr(dead, "BATCH", 1)
     monkeypatch.setattr(dead, "discard", discard_then_crash)
 
     page = confirm(operator, ACT, action="discard", message=[name(1), name(2), name(3)])
 
     assert "Redis can't be reached: Error" in text_of(page)
-    assert LogEntry.objects.get().change_message.endswith("letter of main on orders: m1.")
+    assert "letter of main on orders: m1. Then it stopped." in LogEntry.objects.get().change_message
 
 
 def test_nothing_changes_without_permission_a_post_a_token_and_a_sound_form(project, operator):

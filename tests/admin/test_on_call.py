@@ -221,3 +221,67 @@ def test_an_operator_finds_retries_searches_pauses_and_resumes(project, page):
     press(page, "Resume")
     assert project.status().paused is None
     expect(page.locator("#pubsub-history")).to_contain_text("ada Paused main on orders for 1 hour")
+
+
+@on_sqlite
+def test_a_slow_double_click_does_not_press_the_next_pages_button(project, page):
+    Puppet().exchange()
+    page.goto(dead_url().replace("/dead/", "/pause/"))
+    for name, opposite in (("Pause", "Resume"), ("Resume", "Pause")):
+        press(page, name)
+        box = page.get_by_role("button", name=opposite, exact=True).bounding_box()
+        # The second click comes at a set time in the page's life, however slow this machine is.
+        page.evaluate("""() => document.querySelectorAll("#content button").forEach(button => {
+            button.style.animationPlayState = "paused"; button.style.animationDelay = "-0.4s"
+            button.replaceWith(button)  // That starts its animation again.
+        })""")
+        page.evaluate("""() => document.querySelectorAll("#content form").forEach(
+            form => form.onsubmit = () => { window.wasSent = true; return false })""")
+        page.mouse.click(box["x"] + 5, box["y"] + 5)
+
+        assert not page.evaluate("window.wasSent")
+        assert bool(project.status().paused) == (name == "Pause")
+        page.reload()
+
+
+@on_sqlite
+def test_lists_keep_their_columns_ids_and_place_and_a_search_drops_the_cause(project, page):
+    long_ids = [f"{'order-' * 12}{n}" for n in range(51)]
+    bury(*long_ids)
+    bury("other", error="Reject: another")
+    hidden = """[...document.querySelectorAll("#content td")]
+        .filter(e => e.getBoundingClientRect().right > innerWidth).length"""
+    for url in (DASHBOARD, dead_url()):
+        page.goto(url)
+        for width in (768, 900, 1024, 1100, 1400):
+            page.set_viewport_size({"width": width, "height": 700})
+            assert page.evaluate(hidden) == 0, (url, width)
+    assert page.locator(".pubsub-letters tbody th").all_inner_texts() == long_ids[:50]
+    assert "Page 1 of 2" in page.locator("#content").inner_text()
+
+    follow(page, "Reject: no")
+    page.get_by_label("Search").fill("another")
+    press(page, "Search")
+
+    assert page.locator(".pubsub-letters tbody th").all_inner_texts() == ["other"]
+
+
+@on_sqlite
+def test_a_refresh_keeps_the_focus_on_its_group_and_a_failed_one_is_always_seen(project, page):
+    Puppet().exchange()
+    page.clock.install()
+    page.set_viewport_size({"width": 1400, "height": 250})
+    page.reload()
+    link = page.get_by_role("row", name="orders main").get_by_role("link", name="Pause")
+    link.focus()
+    Puppet(group="added").exchange()
+
+    page.clock.fast_forward(5000)
+
+    expect(page.get_by_role("row", name="orders added")).to_be_visible()
+    assert link.evaluate("e => e === document.activeElement")
+    page.context.clear_cookies()
+    page.clock.fast_forward(5000)
+    expect(page.locator("#pubsub-stale")).to_be_visible()
+    page.locator("#content .help").scroll_into_view_if_needed()
+    expect(page.locator("#pubsub-stale")).to_be_in_viewport(timeout=2000)

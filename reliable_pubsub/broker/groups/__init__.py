@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from ...conf import Channel
 from ...content.identity import new_id
 from ...content.records import Delivery
-from ...exceptions import OperationError
+from ...exceptions import BrokerError, OperationError
 from ...transport.client import get_client
+from ...transport.round_trip import NotConfirmed
 from ..scripts import Script, milliseconds
 
 _ADD = Script("groups/add")
@@ -18,6 +19,14 @@ _REWIND = Script("groups/rewind")
 
 class PauseChanged(OperationError):
     """The group has a pause that the caller has not seen."""
+
+
+class Unconfirmed(OperationError):
+    """The pause or resume has taken effect, but no replica has confirmed it."""
+
+    def __init__(self, error: NotConfirmed, was_paused: bool) -> None:
+        super().__init__(f"A failover could undo that, since {error}.")
+        self.was_paused = was_paused
 
 
 def add(channel: Channel, group: str, start: str) -> bool:
@@ -52,7 +61,17 @@ def pause(
     command = _PAUSE.on(
         channel.name, group=group, length=length, by=by, call_id=new_id(), seen=seen
     )
-    answer: bytes = get_client().call(command, durable=True)
+    try:
+        return _was_paused(channel, group, get_client().call(command, durable=True))
+    except NotConfirmed as doubt:
+        try:
+            answer = get_client().call(command)  # A resend changes nothing, and gets the answer.
+        except BrokerError:
+            raise doubt from None
+        raise Unconfirmed(doubt, _was_paused(channel, group, answer)) from doubt
+
+
+def _was_paused(channel: Channel, group: str, answer: bytes) -> bool:
     if answer == b"no group":
         raise OperationError(f"Channel {channel.name!r} has no group {group!r}.")
     if answer == b"another pause":

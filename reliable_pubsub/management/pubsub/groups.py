@@ -61,9 +61,9 @@ def pause(command: PubSubCommand, options: Options) -> None:
     channel = get_config().channel(options["channel"])
     length = options["for"]
     name = groups.find(channel, options["group"]).name
-    groups.pause(channel, name, length, "pubsub pause")
+    caveat = groups.pause(channel, name, length, "pubsub pause").caveat
     until = "until `pubsub resume`" if length is None else f"for {age(length)}"
-    command.say(f"Paused {name} on {channel.name} {until}.")
+    command.say(f"Paused {name} on {channel.name} {until}. {caveat}".strip())
 
 
 def resume(command: PubSubCommand, options: Options) -> None:
@@ -71,8 +71,8 @@ def resume(command: PubSubCommand, options: Options) -> None:
     channel = get_config().channel(options["channel"])
     name = groups.find(channel, options["group"]).name
     what = f"{name} on {channel.name}"
-    was_paused = groups.resume(channel, name)
-    command.say(f"Resumed {what}." if was_paused else f"{what} was not paused.")
+    was_paused, caveat = groups.resume(channel, name)
+    command.say(f"Resumed {what}. {caveat}".strip() if was_paused else f"{what} was not paused.")
 
 
 def add_group(command: PubSubCommand, options: Options) -> None:

@@ -11,6 +11,8 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
+from ...exceptions import BrokerError
+from ...operations.wording import interruption
 from ...telemetry.log import printable
 from ..base import PubSubCommand
 
@@ -104,10 +106,14 @@ def progress(command: PubSubCommand, counts: Iterable[int], expected: int = 0) -
     """Run through the batches, showing the sum after the first few and then once a second."""
     total = 0
     due = 0.0
-    for count in counts:
-        total += count
-        if total >= 1000 and monotonic() > due:
-            share = f" of {expected:,}" if expected >= total else ""
-            command.stderr.write(f"{total:,}{share} so far", style_func=str)
-            due = monotonic() + 1
+    try:
+        for count in counts:
+            total += count
+            if total >= 1000 and monotonic() > due:
+                share = f" of {expected:,}" if expected >= total else ""
+                command.stderr.write(f"{total:,}{share} so far", style_func=str)
+                due = monotonic() + 1
+    except BrokerError as error:
+        text = f"At least {total:,} were done before it stopped. {interruption(error)}"
+        raise CommandError(printable(text)) from error
     return total

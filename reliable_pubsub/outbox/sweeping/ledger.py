@@ -37,9 +37,14 @@ class Ledger:
 
     def glance(self, **question: Any) -> Survey:
         """Survey Redis, or raise DataLost. Use survey() instead if the answer will be saved."""
-        groups, pauses = self.notes.groups, self.notes.pauses
+        notes = self.notes
         return receipts.survey(
-            self.channel, self._sweeper, self.checkpoint, groups, pauses=pauses, **question
+            self.channel,
+            self._sweeper,
+            self.checkpoint,
+            notes.groups,
+            pauses=notes.pauses,
+            **question,
         )
 
     def survey(self, **question: Any) -> Survey:

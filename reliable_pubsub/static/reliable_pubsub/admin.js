@@ -15,12 +15,17 @@
         return response.text();
     }
 
+    // Rows come and go, so a link is known by its row and its address.
+    function nameOf(link) {
+        return `${link.closest("[data-row]")?.dataset.row} ${link.href}`;
+    }
+
     // Keeps the reader's place: the focused link, and how far the table is scrolled.
     function show(html) {
-        const focused = [...live.querySelectorAll("a")].indexOf(document.activeElement);
+        const focused = live.contains(document.activeElement) && nameOf(document.activeElement);
         const left = live.querySelector(".pubsub-scroll")?.scrollLeft;
         live.innerHTML = html;
-        live.querySelectorAll("a")[focused]?.focus({preventScroll: true});
+        [...live.querySelectorAll("a")].find(link => nameOf(link) === focused)?.focus({preventScroll: true});
         live.querySelector(".pubsub-scroll")?.scrollTo({left});
     }
 
