@@ -83,7 +83,11 @@ class FailedListing(Listing):
             name=self.failed.name_of(message),
             time=when(died_at(message)) if self.state == "dead" else next_attempt(message),
             text=printable(message.report.error),
-            other_errors=list(map(printable, message.other_errors[:1])),
+            other_errors=[
+                printable(each)
+                for each in message.other_errors[:1]
+                if each not in message.report.error
+            ],
             note=printable(message.report.receiver),
         )
 

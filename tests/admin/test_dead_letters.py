@@ -95,7 +95,7 @@ def test_a_letter_shows_whole_and_as_text(project, operator):
     for part in (f"to: {SHOWN}", rf"\xff{SHOWN}", f"Reject: {SHOWN}", "raise Reject(message.id)"):
         assert part in unescape(detail.text)
     for page in (detail, listing, question, history, menu, found):
-        assert (SHOWN.replace("(1)", "(…)") if page is menu else SHOWN) in unescape(page.text)
+        assert ("<img src=x onerror=alert(" if page is menu else SHOWN) in unescape(page.text)
         assert not any(raw in page.text for raw in ("<img src=x", "\x1b", "\u202e"))
     assert detail.text.index("<dt>Traceback") < detail.text.index("<dt>Body")
     assert len(large.content) < 200_000

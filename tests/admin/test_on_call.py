@@ -253,7 +253,7 @@ def test_lists_keep_their_columns_ids_and_place_and_a_search_drops_the_cause(pro
         .filter(e => e.getBoundingClientRect().right > innerWidth).length"""
     for url in (DASHBOARD, dead_url()):
         page.goto(url)
-        for width in (768, 900, 1024, 1100, 1400):
+        for width in (768, 900, 1024, 1100, 1210, 1280):
             page.set_viewport_size({"width": width, "height": 700})
             assert page.evaluate(hidden) == 0, (url, width)
     assert page.locator(".pubsub-letters tbody th").all_inner_texts() == long_ids[:50]

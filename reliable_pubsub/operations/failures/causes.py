@@ -1,12 +1,13 @@
 """Turns the causes that Redis keeps into the few problems that an operator reads."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...broker.dead import StoredCause
-from ...content.records import Delivery
-from ...content.wordings import wording_of
+from ...content.records import Delivery, Report
+from ...content.wordings import BLANK, wording_of
 
 # A stored name is a hash of the place in the code, and then one of the error's wording. Under the
 # bare place are the wordings that Redis had no room to keep apart.
@@ -69,10 +70,20 @@ def _site(cause: StoredCause) -> tuple[str, str]:
 def _by_wording(alike: list[StoredCause]) -> list[Cause]:
     wordings: dict[str, list[StoredCause]] = {}
     for each in alike:
-        if each.report.site and len(each.name) > PLACE_LENGTH:  # 0.2.0 mixed wordings up.
+        if len(each.name) > PLACE_LENGTH:
             wordings.setdefault(each.name[PLACE_LENGTH:], []).append(each)
-    rows = [_row(same, key, same[0].report.wording) for key, same in wordings.items()]
+    rows = [_row(same, key, _shared_words(same[0].report)) for key, same in wordings.items()]
     return sorted(rows, key=lambda each: -each.messages)
+
+
+def _shared_words(report: Report) -> str:
+    if report.site:
+        return report.wording
+    # 0.2.0 told wordings apart only by the plain words at their start, outside quotes.
+    kind, _, text = report.error.partition(":")
+    words = re.sub(r"""'[^']*'|"[^"]*\"""", BLANK, text[:200]).split()
+    shared = " ".join(word if word.isalpha() else BLANK for word in words)
+    return f"Perhaps several wordings, like {kind}: {shared}"
 
 
 def _of_site(alike: list[StoredCause]) -> list[Cause]:

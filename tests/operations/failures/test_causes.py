@@ -6,9 +6,11 @@ import pytest
 
 from reliable_pubsub import Outgoing, Reject, Retry, publish_many
 from reliable_pubsub.conf import get_config
+from reliable_pubsub.content.records import BORROWED_TRACEBACK
 from reliable_pubsub.operations.failures.dead_letters import DeadLetters
 from tests.support.by_hand import Puppet, pubsub
 from tests.support.in_process import burst, connected
+from tests.support.released import ReleasedProject
 
 
 def run(handle, *bodies):
@@ -120,3 +122,23 @@ def test_an_exact_id_comes_alone_and_a_number_matches_no_line_of_code(project):
     assert found("m1") == ["m1"]
     assert found(line) == []
     assert len(found(f"line {line}, in reject")) == 12
+
+
+def test_letters_of_0_2_0_say_that_their_wordings_and_tracebacks_may_be_mixed(project):
+    released = ReleasedProject(project, "0.2.0")
+    released.receivers("""
+        @receiver(message_received)
+        def handle(message, **kwargs):
+            raise Reject(message.data)
+    """)
+    errors = ("Card expired.", "Card stolen.", "No stock")
+    publish_many("orders", [Outgoing(error, id=f"m{n}") for n, error in enumerate(errors)])
+    released.burst()
+
+    mixed, other = rows()
+
+    assert mixed.endswith("Perhaps several wordings, like Reject: Card …") and "No stock" in other
+    assert BORROWED_TRACEBACK in pubsub("dead", "show", "orders", "m1").out
+    assert (found("stolen"), found("expired")) == (["m1"], ["m0"])
+    asked = pubsub("dead", "replay", "orders", "--cause", mixed.split()[0]).err
+    assert "1  Reject: Card expired." in asked and "1  Reject: Card stolen." in asked
