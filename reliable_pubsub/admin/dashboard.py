@@ -13,7 +13,8 @@ from ..broker import inspection
 from ..conf import Channel, get_config
 from ..operations import contents, health
 from ..operations.failures.dead_letters import DeadLetters
-from ..operations.finding import MOST_MATCHES, Finding, find, find_by_content
+from ..operations.finding import MOST_MATCHES, find, find_by_content
+from ..operations.finding.explaining import Finding
 from ..operations.status import Hours, Status
 from ..operations.wording import age, when
 from ..telemetry.log import printable

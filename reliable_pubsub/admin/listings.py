@@ -11,7 +11,7 @@ from ..content.records import Delivery
 from ..operations.failures.causes import Cause
 from ..operations.failures.dead_letters import died_at
 from ..operations.failures.retries import next_attempt
-from ..operations.finding import explain
+from ..operations.finding.explaining import explain
 from ..operations.wording import when
 from ..telemetry.log import printable
 from . import pages

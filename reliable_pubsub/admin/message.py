@@ -6,7 +6,7 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 
 from ..broker import whereabouts
-from ..operations.finding import explain
+from ..operations.finding.explaining import explain
 from ..operations.wording import body_text, when
 from ..telemetry.log import printable
 from .group_view import FAILED, GroupView, number

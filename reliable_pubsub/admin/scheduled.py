@@ -6,7 +6,7 @@ from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 
 from ..operations import scheduled
-from ..operations.finding import OVERDUE, due_reason
+from ..operations.finding.explaining import OVERDUE, due_reason
 from ..operations.wording import size, when
 from ..telemetry.log import printable
 from . import pages

@@ -8,7 +8,8 @@ from django.core.management.base import CommandError
 
 from ...conf import get_config
 from ...operations import contents
-from ...operations.finding import MOST_MATCHES, Finding, find, find_by_content
+from ...operations.finding import MOST_MATCHES, find, find_by_content
+from ...operations.finding.explaining import Finding
 from ..base import PubSubCommand
 from .terminal import Options, subcommand, while_it_is_read
 

@@ -311,7 +311,7 @@ class Transitions(RuleBasedStateMachine):
             if pause:
                 groups.pause(self.channel, name, None, "a test")
             else:
-                assert groups.resume(self.channel, name) == group.is_paused
+                assert groups.resume(self.channel, name).was_paused == group.is_paused
             group.is_paused = pause
 
     @rule(name=st.sampled_from(["a1", "a2", "b1"]))

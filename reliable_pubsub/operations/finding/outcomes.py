@@ -3,12 +3,12 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from ..broker import whereabouts
-from ..broker.inspection import ChannelState, GroupState
-from ..broker.whereabouts import Ending
-from ..conf import Channel
-from ..content.records import Delivery, moment
-from .wording import when
+from ...broker import whereabouts
+from ...broker.inspection import ChannelState, GroupState
+from ...broker.whereabouts import Ending
+from ...conf import Channel
+from ...content.records import Delivery, moment
+from ..wording import when
 
 
 class Outcome(NamedTuple):
