@@ -1,7 +1,6 @@
 """Says where a message is in each group, and why."""
 
 import heapq
-import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import chain, islice
@@ -10,7 +9,7 @@ import msgspec
 from django.db import Error as DatabaseError
 
 from ...broker import conflicts, inspection, receipts, schedule, whereabouts
-from ...broker.inspection import ChannelState, GroupState
+from ...broker.inspection import GroupState
 from ...broker.whereabouts import Located
 from ...conf import Channel
 from ...content import identity
@@ -21,7 +20,6 @@ from ...outbox.tables import rows, timers
 from ...outbox.tables.timers import Ending, State, Timer
 from ...telemetry.log import logger
 from .. import contents, scheduled
-from ..failures.dead_letters import died_at
 from ..groups import kept_since
 from ..scheduled import outbox_connections
 from ..status import backup_lengths, groups_of

@@ -444,7 +444,8 @@ class Transitions(RuleBasedStateMachine):
         self.the_counts_are_true()
         assert self.model.first == len(self.model.entries) + 1
         own = {f"group:{name}" for name in self.model.groups}
-        assert key_names(self.client) - {"removed"} == CHANNEL_KEYS | own
+        noted = {"removed", "discarded", "discarders"}  # A discard is known for DEDUP_TTL, a day.
+        assert key_names(self.client) - noted == CHANNEL_KEYS | own
 
 
 @pytest.mark.parametrize(
