@@ -100,7 +100,7 @@ def test_with_redis_down_every_page_says_so_and_shows_no_password(project, redis
         operator.get(f"{APP}deadletter/"),
         operator.get(f"{DASHBOARD}find/?id=1"),
         operator.get(dead_url("1/")),
-        operator.post(dead_url("act/"), {"action": "replay", "message": 1}),
+        operator.post(dead_url("act/"), {"action": "replay", "message": 1}, follow=True),
     ):
         assert "Redis can't be reached: Error" in text_of(response)
         assert "hunter2" not in response.text
