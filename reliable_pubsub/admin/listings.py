@@ -11,7 +11,7 @@ from ..content.records import Delivery
 from ..operations.failures.causes import Cause
 from ..operations.failures.dead_letters import died_at
 from ..operations.failures.retries import next_attempt
-from ..operations.finding import explain
+from ..operations.finding.explaining import explain
 from ..operations.wording import when
 from ..telemetry.log import printable
 from . import pages
@@ -55,6 +55,7 @@ class FailedListing(Listing):
             page=page,
             total=total,
             is_filtered=is_filtered,
+            chosen_cause=next((printable(c.error) for c in causes if c.name == self.cause), ""),
             page_links=self.page_links(page),
             causes=[self._cause(each) for each in causes[:CAUSES_SHOWN]],
             more_causes=max(len(causes) - CAUSES_SHOWN, 0),
@@ -82,6 +83,11 @@ class FailedListing(Listing):
             name=self.failed.name_of(message),
             time=when(died_at(message)) if self.state == "dead" else next_attempt(message),
             text=printable(message.report.error),
+            other_errors=[
+                printable(each)
+                for each in message.other_errors[:1]
+                if each not in message.report.error
+            ],
             note=printable(message.report.receiver),
         )
 
@@ -101,11 +107,12 @@ class UnfinishedListing(Listing):
         after = number(request.GET.get("after", "0"))
         found, last = whereabouts.page(self.channel, group.name, self.state, after, PAGE_SIZE)
         findings = [explain(each, self.figures, group if group.name else None) for each in found]
+        page_number = number(request.GET.get("p", "1")) if after else 1
         links = {}
         if after:
-            links["First"] = self.link(after=None)
+            links["First"] = self.link(after=None, p=None)
         if last:
-            links["Next"] = self.link(after=last)
+            links["Next"] = self.link(after=last, p=page_number + 1)
         return self.show(
             "unfinished",
             rows=[
@@ -114,6 +121,7 @@ class UnfinishedListing(Listing):
             ],
             total=group.backlog if self.state == "waiting" else group.in_flight,
             order="oldest first",
+            page_number=page_number,
             page_links=links,
             time_label="Admitted",
             text_label="Why",

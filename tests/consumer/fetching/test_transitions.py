@@ -311,7 +311,7 @@ class Transitions(RuleBasedStateMachine):
             if pause:
                 groups.pause(self.channel, name, None, "a test")
             else:
-                assert groups.resume(self.channel, name) == group.is_paused
+                assert groups.resume(self.channel, name).was_paused == group.is_paused
             group.is_paused = pause
 
     @rule(name=st.sampled_from(["a1", "a2", "b1"]))
@@ -444,7 +444,8 @@ class Transitions(RuleBasedStateMachine):
         self.the_counts_are_true()
         assert self.model.first == len(self.model.entries) + 1
         own = {f"group:{name}" for name in self.model.groups}
-        assert key_names(self.client) - {"removed"} == CHANNEL_KEYS | own
+        noted = {"removed", "discarded", "discarders"}  # A discard is known for DEDUP_TTL, a day.
+        assert key_names(self.client) - noted == CHANNEL_KEYS | own
 
 
 @pytest.mark.parametrize(
