@@ -43,6 +43,8 @@ RELIABLE_PUBSUB = {
         },
         # From any Redis client: PUBLISH order_notify orderId:1001,status:paid
         "order_notify": {"PLAIN_PUBSUB": True, "FORMAT": "text", "ID": ["orderId", "status"]},
+        # To every web process, and from there to browsers.
+        "order_status": {"BROADCAST": True},
     },
 }
 

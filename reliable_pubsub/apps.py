@@ -6,6 +6,8 @@ from django.core.signals import request_started
 from django.utils.module_loading import autodiscover_modules
 
 from .checks import check_settings
+from .listening import intake
+from .listening.checks import check_broadcasts
 from .management import startup
 from .outbox.sweeping import background
 from .testing import mode
@@ -24,4 +26,6 @@ class ReliablePubSubConfig(AppConfig):
         mode.install(self)
         checks.register(check_settings, "reliable_pubsub")
         request_started.connect(background.start_for_request)
+        checks.register(check_broadcasts, "reliable_pubsub")
+        request_started.connect(intake.start_for_request)
         autodiscover_modules("receivers")

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 from decimal import Decimal
 
+from django.core.exceptions import BadRequest
+
 LONGEST_DURATION = timedelta(days=3650).total_seconds()
 
 
@@ -36,6 +38,18 @@ class PublishUncertain(PublishError):
     @property
     def id(self) -> str:
         return self.ids[0]
+
+
+class Missed(Exception):
+    """A listener can't get some messages. It goes on from `cursor`, if it is asked again."""
+
+    def __init__(self, text: str = "", cursor: str = "") -> None:
+        super().__init__(text)
+        self.cursor = cursor
+
+
+class InvalidCursor(BadRequest, ValueError):
+    """`after` is not a cursor of the channel. A view that lets it through answers with 400."""
 
 
 class Reject(Exception):

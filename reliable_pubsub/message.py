@@ -42,3 +42,4 @@ class Message(msgspec.Struct, Generic[T], frozen=True):
     headers: dict[str, str] = {}
     published_at: datetime = msgspec.field(default_factory=lambda: datetime.now(UTC))
     attempt: int = 1
+    cursor: str = ""  # For a listener: `listen(after=cursor)` goes on from here.

@@ -3,7 +3,7 @@ from typing import Any
 
 from django.dispatch import receiver
 
-from reliable_pubsub import Message, Reject
+from reliable_pubsub import Message, Reject, publish
 from reliable_pubsub.signals import batch_received, message_received
 
 from .events import OrderPlaced, PaymentOverdue
@@ -42,4 +42,5 @@ def notify_customer(message: Message[str], **kwargs: Any) -> None:
     if status == "paid":
         note_payment(number)
     Notification.objects.create(order_number=number, status=status)
+    publish("order_status", {"order": number, "status": status})
     logger.info("Told the customer that order %r is %r.", number, status)

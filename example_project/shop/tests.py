@@ -3,6 +3,7 @@
 from contextlib import suppress
 from decimal import Decimal
 
+from django.contrib.auth.models import User
 from django.db import transaction
 from django.test import TestCase
 
@@ -61,6 +62,13 @@ class Notifying(TestCase):
             [str(each) for each in Notification.objects.order_by("pk")],
             ["Order 1001 is paid", "Order 1001 is shipped"],
         )
+
+    def test_staff_see_each_status_as_it_comes(self) -> None:
+        self.client.force_login(User.objects.create(username="ada", is_staff=True))
+        events = iter(self.client.get("/orders/events/"))
+        next(events)  # It has only the cursor.
+        deliver("order_notify", "orderId:1001,status:paid")
+        self.assertIn(b'data: {"order": "1001", "status": "paid"}', next(events))
 
     def test_a_message_without_a_status_is_rejected(self) -> None:
         with self.assertRaises(Reject):

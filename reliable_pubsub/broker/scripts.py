@@ -41,14 +41,26 @@ class Script:
     go in ARGV. `--#include lua/group`, at the top of a file, gives it that file's functions.
     """
 
-    def __init__(self, path: str, *, despite_memory: bool = True) -> None:
-        self._path = path
+    def __init__(self, path: str, *, despite_memory: bool = True, wrapped: str = "") -> None:
+        self._path, self._wrapped, self._despite_memory = path, wrapped, despite_memory
+        self._wrappers: dict[str, Script] = {}
         # With a shebang, Redis judges memory once, before the script, and never half way.
         self._shebang = "#!lua flags=allow-oom" if despite_memory else "#!lua"
 
+    def within(self, path: str) -> "Script":
+        """Return another file's script, with this one in place of its line `--#wrapped`."""
+        if path not in self._wrappers:
+            wrapper = Script(path, despite_memory=self._despite_memory, wrapped=self._path)
+            self._wrappers[path] = wrapper
+        return self._wrappers[path]
+
     @cached_property
     def source(self) -> str:
-        code = _without_unused_functions(_with_includes(self._path, included=set()))
+        included: set[str] = set()
+        code = _with_includes(self._path, included)
+        if self._wrapped:
+            code = code.replace("--#wrapped\n", _with_includes(self._wrapped, included))
+        code = _without_unused_functions(code)
         return f"{self._shebang}\n{_with_constants(code)}"
 
     @cached_property

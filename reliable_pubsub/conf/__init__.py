@@ -44,6 +44,8 @@ def _load(where: environment.Environment) -> Config:
             continue
         own = _read(PER_CHANNEL, options, f"RELIABLE_PUBSUB['CHANNELS'][{name!r}]", problems)
         chosen = defaults | own
+        if chosen.get("broadcast"):
+            chosen = conflicts.without_group_options(defaults) | own
         longest = max(Channel.retry_max_delay, chosen.get("retry_delay", 0))
         chosen.setdefault("retry_max_delay", longest)
         channels[name] = Channel(name, **chosen)

@@ -1,11 +1,21 @@
 """Finds the options that are valid alone, but don't work together."""
 
 from collections.abc import Container, Iterable, Iterator
+from typing import Any
 
 from . import classes
 from .options import Channel
 
 PATTERN_OPTIONS = ("BACKUP_KEY", "BACKUP_HOLDS", "BACKUP_PUSH", "PROCESSED_KEY", "CONTENT_KEY")
+GROUP_OPTIONS = (
+    *("GROUPS", "START", "MAX_ATTEMPTS", "RETRY_DELAY", "RETRY_MAX_DELAY", "RATE_LIMIT"),
+    *("HANDLER_TIMEOUT", "DB_LOG", "DB_LOG_PAYLOAD"),
+)
+
+
+def without_group_options(defaults: dict[str, Any]) -> dict[str, Any]:
+    """Return those of DEFAULTS that concern a BROADCAST channel."""
+    return {name: value for name, value in defaults.items() if name.upper() not in GROUP_OPTIONS}
 
 
 def idle_options(channel: Channel, own: Container[str], chosen: Container[str]) -> Iterator[str]:
@@ -18,6 +28,9 @@ def idle_options(channel: Channel, own: Container[str], chosen: Container[str]) 
         for key in PATTERN_OPTIONS:
             if key.lower() in own:
                 yield f"Channel {channel.name!r} has {key}, which needs PLAIN_PUBSUB."
+    for key in GROUP_OPTIONS if channel.broadcast else ():
+        if key.lower() in own:
+            yield f"Channel {channel.name!r} has {key}, but with BROADCAST it has no groups."
     if "type_field" in own and not channel.events:
         yield f"Channel {channel.name!r} has TYPE_FIELD, which needs EVENTS."
 

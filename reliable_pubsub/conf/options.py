@@ -46,6 +46,7 @@ class Channel:
     db_log_payload: bool = setting(False, values.flag)
     outbox: bool | str = setting(True, values.flag_or("always"))
     groups: tuple[str, ...] = setting((), values.group_names)
+    broadcast: bool = setting(False, values.flag)
     ordering_key: Rule | None = setting(None, values.optional(values.rule()))
 
     @property

@@ -41,6 +41,8 @@ def choose_routes(names: Sequence[str]) -> list[Route]:
     advice = "Connect one to message_received, in a receivers.py of an installed app."
     served = {each.channel.name for each in found}
     for name in names:
+        if get_config().channel(name).broadcast:
+            raise OperationError(f"Channel {name!r} has BROADCAST, and so needs no consumer.")
         if name not in served:
             raise OperationError(f"Channel {name!r} has no receiver. {advice}")
     if not found:

@@ -76,6 +76,7 @@ def of(channels: Iterable[Channel], service: str) -> list[Route]:
     return [
         Route(channel, service, own_group)
         for channel in channels
+        if not channel.broadcast
         for own_group in sorted(_own_groups(channel))
     ]
 

@@ -45,6 +45,8 @@ def prepare(
 
 def address(channel: Channel, entry: Entry, group: Any) -> None:
     """Make the entry one for that group alone."""
+    if channel.broadcast:
+        raise refusal(channel, "it has BROADCAST, and so no group for `to` to name")
     if channel.plain_pubsub:
         raise refusal(channel, "it has PLAIN_PUBSUB, whose subscribers get every message")
     try:

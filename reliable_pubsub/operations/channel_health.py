@@ -37,7 +37,9 @@ def judge_outbox(row: Status, max_age: float) -> Iterator[Trouble]:
             "installation's. Run `pubsub outbox adopt` to send them, or `pubsub outbox clear`"
         )
     overdue = -(row.next_due_in or 0)
-    if overdue > max(max_age, 1):
+    # A broadcast's timers in Redis fire when somebody listens, and so are late for nobody.
+    is_awaited = not row.broadcast or row.scheduled > row.scheduled_in_redis
+    if overdue > max(max_age, 1) and is_awaited:
         yield Trouble(
             row.channel, None, "backlog_old", f"a scheduled message is overdue by {age(overdue)}"
         )
@@ -99,6 +101,14 @@ class GroupJudge:
     def judge(self, oldest: list[Oldest], minutes: Sequence[Minute]) -> Iterator[Trouble]:
         row = self._row
         yield from self._near_max_backlog()
+        if row.broadcast:
+            if not row.group:
+                return  # Its messages wait for nobody.
+            text = "the channel has BROADCAST, but keeps its messages for this group"
+            advice = (
+                f"Once no release needs it, run `pubsub group remove {row.channel} {row.group}`"
+            )
+            yield self._trouble("settings", f"{text}. {advice}", is_warning=True)
         failing = [*self._failing(), *self._stuck(oldest)]
         yield from failing
         if any(each.kind != "running" and not each.is_warning for each in failing):

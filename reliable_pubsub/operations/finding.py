@@ -10,7 +10,7 @@ from django.db import Error as DatabaseError
 from ..broker import conflicts, inspection, receipts, schedule, whereabouts
 from ..broker.inspection import ChannelState, GroupState
 from ..broker.whereabouts import Located
-from ..conf import Channel
+from ..conf import Channel, get_config
 from ..content import identity
 from ..content.records import Entry, moment
 from ..db import processed
@@ -248,6 +248,9 @@ def _reasons(located: Located, state: ChannelState, group: GroupState | None) ->
     if group and addressee not in ("", group.name):
         yield f"It is only for group {addressee}."
         return
+    if not group and get_config().channel(located.message.channel).broadcast:
+        yield "It is kept for listeners, and waits for nobody, since the channel has BROADCAST."
+        return
     yield _whereabouts(located, state)
     if _is_put_aside(located) and group:
         for down in group.down:
@@ -256,12 +259,16 @@ def _reasons(located: Located, state: ChannelState, group: GroupState | None) ->
     if place.holds_up:
         yield f"It holds up {counted(place.holds_up, 'message')} of its key {place.key!r}."
     if place.state in ("waiting", "retrying"):
-        if not group:
-            yield "The channel has no group yet."
-        elif group.pause:
-            yield f"The group is paused, by {group.pause.by}."
-        elif not group.consumers:
-            yield "The group has no live consumer."
+        yield from _why_nobody_runs_it(group)
+
+
+def _why_nobody_runs_it(group: GroupState | None) -> Iterator[str]:
+    if not group:
+        yield "The channel has no group yet."
+    elif group.pause:
+        yield f"The group is paused, by {group.pause.by}."
+    elif not group.consumers:
+        yield "The group has no live consumer."
 
 
 def _is_put_aside(located: Located) -> bool:

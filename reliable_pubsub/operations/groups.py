@@ -36,6 +36,8 @@ def choose(channel: Channel, state: ChannelState, name: str | None) -> GroupStat
 
 def add(channel: Channel, name: str, start: str | None = None) -> bool:
     """Register a group, so that messages wait for it. Return False if it was there."""
+    if channel.broadcast:
+        raise OperationError(f"Channel {channel.name!r} has BROADCAST, and so takes no groups.")
     try:
         values.group_name(name)
     except ValueError as error:

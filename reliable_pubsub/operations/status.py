@@ -59,6 +59,8 @@ class Status(msgspec.Struct, kw_only=True):
     troubles: list[Trouble] = []  # Filled in by health.examine().
     # The rest belongs to the channel, and is the same in each of its rows.
     published: int = 0
+    broadcast: bool = False
+    kept: int = 0  # Messages in the stream, finished or not.
     scheduled: int = 0
     scheduled_in_redis: int = 0  # Of those. Only these count towards MAX_BACKLOG.
     next_due_in: float | None = None  # Below 0 if the first scheduled message is overdue.
@@ -159,6 +161,8 @@ def groups_of(state: ChannelState) -> Sequence[GroupState | None]:
 
 def _row(channel: Channel, state: ChannelState, group: GroupState | None) -> Status:
     counts = group or GroupState("", backlog=state.length, oldest_at=state.oldest_at)
+    if channel.broadcast and not group:
+        counts = GroupState("", backlog=0)
     oldest_at, pause = counts.oldest_at, counts.pause
     ends_in = (pause.ends - state.now) / 1000 if pause and pause.ends else None
     is_ordered = any(each.settings.get("ORDERING_KEY") for each in counts.consumers)
@@ -186,6 +190,8 @@ def _row(channel: Channel, state: ChannelState, group: GroupState | None) -> Sta
         blocked=sorted(counts.blocked, key=lambda each: -each.parked),
         disagreements=_disagreements(state, counts),
         published=state.added,
+        broadcast=channel.broadcast,
+        kept=state.length,
         duplicates=state.duplicates,
         conflicts=state.conflicts,
         dropped=state.dropped,
@@ -224,6 +230,9 @@ def last_hour(channels: Sequence[Channel], states: Sequence[ChannelState]) -> Ho
                 _minute(current - 59 + index, start, end, group, discards.get(group or "", {}))
                 for index, (start, end) in enumerate(pairwise(starts))
             ]
+        if channel.broadcast and not finished:
+            minutes = history[channel.name, None]
+            history[channel.name, None] = [each._replace(unfinished=0) for each in minutes]
     return history
 
 

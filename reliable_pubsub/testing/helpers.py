@@ -70,7 +70,7 @@ def drain(
     except ValueError as error:
         raise ValueError(f"advance {error}") from None
     channels = config.select() if channel is None else [config.channel(channel, ValueError)]
-    if not (found := _routes(channels)) and channel:
+    if not (found := _routes(channels)) and channel and not channels[0].broadcast:
         raise NoReceiver(f"channel {channel!r} has no receiver")
     flow = Flow(found, raises=True)
     flow.run()

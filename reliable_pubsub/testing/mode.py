@@ -1,4 +1,4 @@
-"""Test mode: what differs from production, and the two places at which the package asks."""
+"""Test mode: what differs from production, and the places at which the package asks."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,8 +10,9 @@ from ..conf import Config, environment, get_config
 from ..conf.environment import Environment
 from ..consumer import preflight
 from ..exceptions import OperationError
+from ..listening import feeds
 from ..publishing import backends
-from . import capture, detection, flow, memory
+from . import broadcasts, capture, detection, flow, memory
 
 NO_REDIS = "Tests reach no Redis, and this needs one. Name one in RELIABLE_PUBSUB['TEST']['REDIS']."
 
@@ -46,6 +47,7 @@ def install(app: AppConfig) -> None:
     """Every process does this, since a test run begins only after Django has loaded its apps."""
     environment.offer(_TESTS, when=detection.is_testing)
     backends.choose = _choose_backend
+    feeds.join = broadcasts.join
     pre_migrate.connect(detection.note_test_database, sender=app)
     flow.note_start_up()
 

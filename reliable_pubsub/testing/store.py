@@ -101,6 +101,12 @@ class Store:
                     blocked.add(delivery.details.key)
             return taken
 
+    def stream(self, channel: Channel) -> Sequence[tuple[int, int, Entry]]:
+        """Return all that the channel has admitted, each with its position and its time in ms."""
+        with self._lock:
+            self._admit()
+            return self._streams.get(channel.name, []).copy()
+
     def finish(self, group: str, deliveries: Sequence[Delivery]) -> None:
         for each in deliveries:
             self._groups[each.channel, group].waiting.pop(each, None)
@@ -129,11 +135,12 @@ class Store:
         """Take in what has committed, as of each call, and what has fallen due. Return the time."""
         for _ in range(len(self._uncommitted)):
             call = self._uncommitted.popleft()
-            if call.transaction.is_open:
-                self._uncommitted.append(call)
-            elif call.transaction.stands:
+            is_open = call.transaction.is_open
+            if not is_open and call.transaction.stands:
                 self._fire_timers(call.made_at)
                 self._carry_out(call)
+            elif is_open or call.transaction.is_another_threads:
+                self._uncommitted.append(call)
         now = self.now
         self._fire_timers(now)
         return now

@@ -1,5 +1,7 @@
 """Tells whether a message's transaction has committed, also inside that of a TestCase."""
 
+import threading
+
 from django.db import connections, transaction
 
 from ..db.tables import outbox_table
@@ -12,7 +14,7 @@ class Transaction:
 
     def __init__(self, using: str | None = None) -> None:
         aliases = sorted(open_transactions(using), key=lambda each: each != outbox_table.alias)
-        self._committed = not aliases
+        self._committed, self._thread = not aliases, threading.get_ident()
         if aliases:
             # A TestCase opens a transaction on every alias. Prefer one that the code opened.
             alias = min(aliases, key=lambda each: not _own_blocks(each))
@@ -27,6 +29,11 @@ class Transaction:
     def stands(self) -> bool:
         """It has not been rolled back, which would have dropped the callback."""
         return self._committed or self._commit in private.commit_callbacks(self._connection)
+
+    @property
+    def is_another_threads(self) -> bool:
+        """From there, a commit looks like a rollback while its earlier callbacks run."""
+        return self._thread != threading.get_ident()
 
     @property
     def is_open(self) -> bool:

@@ -18,7 +18,7 @@ from ...exceptions import BacklogFull, BrokerError, Refused
 from ...transport.client import PATIENCE, get_client
 from ...transport.command import Command
 from ...transport.topology import Cluster
-from .. import backup, conflicts, old_formats, roster
+from .. import backup, broadcast, conflicts, old_formats, roster
 from ..constants import BYTES_PER_CALL, MESSAGES_PER_ADMISSION
 from ..scripts import Script, channel_keys, milliseconds, steady_time
 
@@ -178,9 +178,12 @@ def _call(
         for message in messages:
             message.is_processed = message.id in processed_ids
     keys = (*channel_keys(channel.name), *processed_keys)
-    command = _command(script, keys, [entry.body for entry in entries], arguments)
+    to_run = broadcast.admitting(script, channel, arguments) if channel.broadcast else script
+    command = _command(to_run, keys, [entry.body for entry in entries], arguments)
+    durable = script is not _ADMIT_ROWS
     try:
-        return client.call(command, durable=script is not _ADMIT_ROWS, deadline=deadline)
+        reply = client.call(command, durable=durable, deadline=deadline)
+        return broadcast.admitted(channel, reply, durable) if channel.broadcast else reply
     except Refused as error:
         # A sharding proxy looks like one server, and a script may name only keys that it may write.
         if processed_keys and re.search("CROSSSLOT|NOPERM.* key", str(error)):
@@ -241,6 +244,8 @@ def _prepare(
 def backlog_full(channel: Channel, refusal: Admission) -> BacklogFull:
     group = refusal.slowest_group
     cause = f"group {group!r} has not finished them" if group else "no group has ever read them"
+    if channel.broadcast and not group:
+        cause = "its listeners have yet to get them"
     if refusal.dead:
         cause += f" ({refusal.dead:,} are its dead letters: replay or discard those)"
     if refusal.scheduled:

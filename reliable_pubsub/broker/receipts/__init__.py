@@ -73,6 +73,7 @@ def survey(
             receipts=receipts,
             positions=positions,
             with_progress=with_progress,
+            is_broadcast=channel.broadcast,
         )
         reply = get_client().call(command)
         if reply is None:

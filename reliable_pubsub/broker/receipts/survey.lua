@@ -1,6 +1,6 @@
 -- Tells a sweeper how far the groups have got, and leaves a new checkpoint.
 -- Arguments: sweeper, its name; checkpoint, its last one, or nil; groups, those that it remembers;
---   with_progress; and either the
+--   with_progress; is_broadcast; and either the
 --   receipts of some rows, or their positions.
 -- Returns a Survey as MessagePack, or nil if Redis lacks the checkpoint.
 --#include lua/group
@@ -66,9 +66,11 @@ look_up_receipts()
 
 local finished_counts = call('ZRANGE', groups, 0, -1, 'WITHSCORES')
 survey.counts = table.concat(finished_counts, ' ')
--- While the channel has no group, every message waits for the first.
+-- While the channel has no group, every message waits for the first. A broadcast waits for nobody.
+local waits_for_nobody = args.is_broadcast and not finished_counts[1]
+if waits_for_nobody then survey.counts, survey.read_by_all = format('%d', channel.added), channel.added end
 for i, position in ipairs(survey.positions) do
-  survey.finished[i] = position == SPENT or position > SPENT and finished_counts[1] ~= nil
+  survey.finished[i] = position == SPENT or position > SPENT and (waits_for_nobody or finished_counts[1] ~= nil)
 end
 for i = 1, #finished_counts, 2 do
   local group = group_keys(finished_counts[i])

@@ -2,29 +2,11 @@
 -- Arguments: own_group, the caller's, or nil; its history and history_ttl; and is_short_of_memory,
 --   to keep no history.
 -- Returns 1 if there may be more to remove.
---#include lua/ids
---#include lua/receipts
+--#include upkeep/expiry
 --#include lua/records
 --#include lua/rights
-local MOST_IDS, MOST_ENTRIES, MOST_MIB, MOST_COPIES, HISTORY_MIB = 2000, 10000, 8, 200, 64
-local RECEIPT_LIFE, SWEEPER_PATIENCE = 90 * 86400 * 1000, 600 * 1000
-
-local function forget_expired_ids()
-  local expired = math.min(call('ZCOUNT', ids, '-inf', now), MOST_IDS)
-  if expired > 0 then call('ZREMRANGEBYRANK', ids, 0, expired - 1) end
-  return expired == MOST_IDS
-end
-
-local function forget_receipts()
-  local old = call('ZRANGE', receipts, -now, -1, 'BYSCORE', 'LIMIT', 0, MOST_IDS)
-  -- If something else has deleted a row, its receipt goes only by its age.
-  for _, receipt in ipairs(call('ZRANGE', receipts, 0, '+inf', 'BYSCORE', 'LIMIT', 0, 20)) do
-    local written_at = string.match(receipt, '%d+')
-    if written_at + RECEIPT_LIFE + (channel.dedup_ttl or 0) < now then old[#old + 1] = receipt end
-  end
-  if old[1] then call('ZREM', receipts, unpack(old)) end
-  return #old >= MOST_IDS
-end
+local MOST_ENTRIES, MOST_MIB, MOST_COPIES, HISTORY_MIB = 10000, 8, 200, 64
+local SWEEPER_PATIENCE = 600 * 1000
 
 -- Counts the group's messages from `first` to `last` that are ready, parked or leased.
 local function count_under_way(group, first, last)

@@ -70,6 +70,8 @@ def _notes_on_group(row: Status) -> Iterator[str]:
 
 
 def _notes_on_channel(row: Status) -> Iterator[str]:
+    if row.broadcast:
+        yield f"{row.channel}: a broadcast, with {counted(row.kept, 'message')} kept for listeners"
     if row.scheduled:
         due_in = row.next_due_in or 0
         first = f"the next in {age(due_in)}" if due_in >= 0 else f"overdue by {age(-due_in)}"

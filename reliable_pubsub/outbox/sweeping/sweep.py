@@ -1,5 +1,6 @@
 """A sweeper's work on one channel, in steps that each take a bounded time."""
 
+from ...broker import broadcast
 from ...broker.receipts import DataLost, Survey
 from ...exceptions import BacklogFull, OperationError
 from ...telemetry.log import about, logger
@@ -20,10 +21,13 @@ class Sweep:
     def step(self, news: News) -> bool:
         """Do a batch of each kind of work. Return whether there is more to do at once."""
         try:
-            return self._work(news, self._look_at_groups())
+            has_more = self._work(news, self._look_at_groups())
         except DataLost:
             self._begin_era(news)
             return True
+        if self.ledger.channel.broadcast and not self.ledger.is_waiting_for_replicas:
+            broadcast.witness(self.ledger.channel)  # Its rows are gone, and can't show a loss.
+        return has_more
 
     def _look_at_groups(self) -> Survey:
         # Mostly the checkpoint stays, so that a failover which loses only idle time is no loss.

@@ -28,6 +28,7 @@ ENTRIES = {
     "celery": Entry("Celery", "celery:Celery", 0.02),
     "procrastinate": Entry("Procrastinate", "procrastinate:Procrastinate", 0.1),
     "tasks-db": Entry("django-tasks-db", "tasks_db:TasksDb", 0.1),
+    "channels": Entry("channels_redis, Pub/Sub layer", ""),  # It runs in fan_out.py.
     "on-commit": Entry("Bare XADD on commit", "django:OnCommit"),
     "transactions": Entry("One bare transaction a message", "django:Transactions"),
     "publish-many": Entry("publish_many()", "ours:Ours"),

@@ -1,0 +1,205 @@
+"""Listeners through freezes, outages, failovers and losses of data."""
+
+import asyncio
+import os
+import signal
+import threading
+from contextlib import suppress
+
+import pytest
+from django.db import transaction
+
+from reliable_pubsub import Missed, PublishError, alisten, listen, publish, publish_many
+from reliable_pubsub.broker import broadcast
+from reliable_pubsub.conf import get_config
+from reliable_pubsub.listening import cursors, feeds
+from tests.listening.support import CHANNELS, data, key, start_listening, take, until
+from tests.support.marks import on_every_topology
+from tests.support.shop import on_sqlite, rows, sweep
+from tools.testbed.redis_servers import SentinelSet
+from tools.testbed.snapshots import replace_data, take_snapshot
+from tools.testbed.waiting import wait_for
+
+with_a_file = pytest.mark.own_redis("--appendonly", "yes", "--appendfsync", "always")
+
+
+def cursor_at_the_end():
+    """It starts no feed, so nothing reads on."""
+    return cursors.write("prices", broadcast.read(get_config().channel("prices")).end)
+
+
+def become_another_process(project):
+    project.configure(CHANNELS)
+
+
+def restore(redis, snapshot):
+    replace_data(redis, snapshot)
+    redis.start()
+
+
+@on_every_topology
+def test_a_wake_up_brings_each_message(prices, redis, monkeypatch):
+    monkeypatch.setattr(feeds, "POLL_INTERVAL", 600)
+    listener = listen("prices")
+    for number in range(20):
+        publish("prices", number)
+        assert data(listener, 1) == [number]
+
+
+def test_a_frozen_process_gets_everything_and_another_goes_on_from_its_cursor(prices, client):
+    process = start_listening(prices)
+    publish("prices", 0)
+    prices.wait_for_notes(1)
+    process.send(signal.SIGSTOP)
+    publish_many("prices", range(1, 3000))
+    client.client_kill_filter(_type="pubsub")
+    client.client_kill_filter(_type="normal", skipme=True)
+    process.send(signal.SIGCONT)
+
+    notes = prices.wait_for_notes(3000)
+    assert [each["data"] for each in prices.notes(None)] == list(range(3000))
+    assert data(listen("prices", after=notes[1499]["cursor"]), 1500) == list(range(1500, 3000))
+
+
+@with_a_file
+def test_a_restart_that_loses_nothing_is_no_gap_even_for_one_who_comes_meanwhile(prices, redis):
+    listener = listen("prices")
+    publish("prices", 1)
+    redis.kill()
+    newcomer = alisten("prices")
+    redis.start()
+    publish("prices", 2)
+
+    assert until(listener, 2) == [1, 2]
+    assert asyncio.run(newcomer.get(timeout=20)).data == 2
+
+
+def test_a_failover_that_loses_the_last_writes_repeats_and_skips_nothing(project):
+    with SentinelSet() as servers:
+        project.configure(CHANNELS, cache=servers.cache_settings())
+        listener, stop, sent = listen("prices"), threading.Event(), []
+
+        def keep_publishing():
+            while not stop.wait(0.01):
+                with suppress(PublishError):  # The next try has the same id.
+                    publish("prices", len(sent), id=len(sent))
+                    sent.append(len(sent))
+
+        publisher = threading.Thread(target=keep_publishing)
+        publisher.start()
+        try:
+            wait_for(lambda: len(sent) > 5)
+            servers.failover(lag=0.5)
+            before = len(sent)
+            wait_for(lambda: len(sent) > before + 5, 60)
+        finally:
+            stop.set()
+            publisher.join()
+        publish("prices", "end")
+
+        assert until(listener, "end") == [*sent, "end"]
+
+
+@pytest.mark.parametrize("published_since", [0, 3, 5])
+def test_a_cursor_tells_a_flush_however_many_positions_are_used_again(
+    prices, redis, published_since
+):
+    publish_many("prices", range(3))
+    cursor = cursor_at_the_end()
+    redis.flush()
+    become_another_process(prices)
+    publish_many("prices", range(published_since))
+
+    with pytest.raises(Missed):
+        take(listen("prices", after=cursor), 1)
+
+
+def test_a_live_listener_is_told_of_a_flush_once_and_goes_on(prices, redis):
+    listener = listen("prices")
+    redis.flush()
+    with pytest.raises(Missed):
+        take(listener, 1)
+    publish("prices", 1)
+
+    assert until(listener, 1) == [1]
+
+
+@with_a_file
+def test_a_cursor_tells_a_restore_though_no_process_has_lived_through_it(prices, redis):
+    publish("prices", "kept")
+    snapshot = take_snapshot(redis)
+    publish("prices", "lost", id="same")
+    cursor = cursor_at_the_end()
+    restore(redis, snapshot)
+    become_another_process(prices)
+    publish("prices", "lost", id="same")
+    publish("prices", "new")
+
+    with pytest.raises(Missed):
+        take(listen("prices", after=cursor), 1)
+
+
+@with_a_file
+def test_a_publisher_tells_of_lost_messages_that_no_listener_has_seen(prices, redis):
+    publish("prices", "kept")
+    cursor, snapshot = cursor_at_the_end(), take_snapshot(redis)
+    publish("prices", "lost")
+    restore(redis, snapshot)
+    publish("prices", "new")
+    become_another_process(prices)
+
+    with pytest.raises(Missed):
+        take(listen("prices", after=cursor), 1)
+
+
+@with_a_file
+@on_sqlite
+def test_the_sweeper_tells_of_lost_messages_whose_rows_are_gone(shop, redis):
+    shop.configure(CHANNELS)
+    cursor, snapshot = cursor_at_the_end(), take_snapshot(redis)
+    with transaction.atomic():
+        publish("prices", "lost")
+    sweep()
+    assert not rows()
+    restore(redis, snapshot)
+    sweep()
+    shop.configure(CHANNELS)
+
+    with pytest.raises(Missed):
+        take(listen("prices", after=cursor), 1)
+
+
+def test_a_made_up_cursor_harms_no_other_listener(prices):
+    listener = listen("prices")
+    mark = cursors.read("prices", listener.cursor)
+    for forged in (mark._replace(position=2**52 - 1), mark._replace(era=2**52 - 1)):
+        with pytest.raises(Missed):
+            take(listen("prices", after=cursors.write("prices", forged)), 1)
+    publish("prices", 1)
+
+    assert until(listener, 1) == [1]
+
+
+def test_a_deleted_entry_is_a_gap(prices, client):
+    cursor = cursor_at_the_end()
+    publish_many("prices", range(3))
+    client.xdel(key("stream"), client.xrange(key("stream"))[1][0])
+
+    with pytest.raises(Missed):
+        take(listen("prices", after=cursor), 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_listener_goes_on_in_a_forked_child(prices):
+    listener = listen("prices")
+    assert listener.get(timeout=0) is None
+    if not (child := os.fork()):
+        code = 1
+        try:
+            code = int(data(listener, 1) != [1])
+        finally:
+            os._exit(code)
+    publish("prices", 1)
+
+    assert os.waitpid(child, 0)[1] == 0
+    assert data(listener, 1) == [1]
