@@ -36,7 +36,10 @@ class Feed(Protocol):
     ask_again_after: float  # Seconds, for a feed that never fills a slot later.
 
     def start(self) -> Slot:
-        """Return the slot of a page that ends at the present moment, or a little before."""
+        """Return the slot of a page that ends where the stream did at this call, or earlier."""
+
+    def look(self) -> Slot:
+        """Return the slot of a page that ends where the stream does a moment after this call."""
 
     def after(self, mark: Mark) -> Slot:
         """Return the slot of the page that follows. Keep it, or it may never be filled."""
@@ -65,6 +68,7 @@ class RedisFeed:
 
         self._lock = threading.Lock()  # For what follows, which only the thread fills.
         self._head: Mark | None = None  # How far it has followed the stream.
+        self._look: Slot | None = None
         self._wanted: WeakValueDictionary[Mark, Slot] = WeakValueDictionary()
         self._cached: OrderedDict[Mark, Slot] = OrderedDict()
         self._cached_bytes = 0
@@ -75,6 +79,12 @@ class RedisFeed:
     def start(self) -> Slot:
         head = self._head
         return Slot(pages.empty(head)) if head else self._start
+
+    def look(self) -> Slot:
+        with self._lock:
+            self._look = self._look or Slot()
+            self._waker.wake()
+            return self._look
 
     def after(self, mark: Mark) -> Slot:
         with self._lock:
@@ -120,7 +130,7 @@ class RedisFeed:
         connections = subscription.connections
         if subscription.read() or subscription.connections != connections:
             self._read_at = 0
-        if monotonic() >= self._read_at:
+        if self._look or monotonic() >= self._read_at:
             self._follow(self._head or self._begin())
         with self._lock:
             elsewhere = (mark for mark in self._wanted if mark != self._head)
@@ -132,8 +142,8 @@ class RedisFeed:
 
     def _begin(self) -> Mark:
         """Find where the stream ended when the first listener came, who could not wait for it."""
-        if self._channel.plain_pubsub:
-            intake.start().has_begun.wait(PATIENCE)
+        if self._channel.plain_pubsub and (running := intake.start()):
+            running.has_begun.wait(PATIENCE)
         now = broadcast.read(self._channel).now
         since = now - math.ceil((monotonic() - self._created_at) * 1000)
         _, page = self._read(since=since, last=0)
@@ -142,6 +152,8 @@ class RedisFeed:
         return page.end
 
     def _follow(self, head: Mark) -> None:
+        with self._lock:
+            look, self._look = self._look, None
         reading, page = self._read(after=head)
         if page.is_loss:
             name = self._channel.name
@@ -149,6 +161,8 @@ class RedisFeed:
             logger.warning(text, name, extra=about(name))
         if page.end != head:
             self._hand_out(head, page, is_head=True)
+        if look:
+            look.fill(pages.empty(reading.end))
         due_in = math.inf if reading.next_due is None else (reading.next_due - reading.now) / 1000
         self._read_at = monotonic() + min(POLL_INTERVAL, due_in) if page.end == reading.end else 0
 
@@ -163,7 +177,7 @@ class RedisFeed:
 
     def _read(self, **where: Any) -> tuple[Reading, Page]:
         reading = broadcast.read(self._channel, **where)
-        return reading, pages.of(self._channel, reading, monotonic())
+        return reading, pages.of(self._channel, reading)
 
     def _hand_out(self, mark: Mark, page: Page, is_head: bool = False) -> None:
         with self._lock:

@@ -22,15 +22,14 @@ from . import threads
 class Intake:
     """One thread for all the channels that have both BROADCAST and PLAIN_PUBSUB."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, channels: list[Channel]) -> None:
         self.has_begun = threading.Event()  # It has subscribed, or has tried to.
-        self._channels = [each for each in config.select() if each.broadcast and each.plain_pubsub]
-        self._interval = config.recovery_interval
+        self._channels = channels
+        self._interval = get_config().recovery_interval
         self._listener = Listener(self._channels)
         self._outage = Outage("Plain Pub/Sub for listeners waits")
         self._recover_at, self._connections = 0.0, 0
-        if self._channels:
-            threads.start("pubsub-intake", self._run)
+        threads.start("pubsub-intake", self._run)
 
     def _run(self) -> None:
         subscription = self._listener.subscription
@@ -76,17 +75,19 @@ class Intake:
 class _Process:
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.intakes: WeakKeyDictionary[Config, Intake] = WeakKeyDictionary()
+        self.intakes: WeakKeyDictionary[Config, Intake | None] = WeakKeyDictionary()
 
 
 _process = forks.per_process(_Process)
 
 
-def start() -> Intake:
+def start() -> Intake | None:
+    """Return None if no channel needs one."""
     process, config = _process(), get_config()
     with process.lock:
         if config not in process.intakes:
-            process.intakes[config] = Intake(config)
+            channels = [each for each in config.select() if each.broadcast and each.plain_pubsub]
+            process.intakes[config] = Intake(channels) if channels else None
         return process.intakes[config]
 
 

@@ -4,7 +4,6 @@ import asyncio
 import math
 import os
 import threading
-from bisect import bisect_left
 from collections.abc import Sequence
 from time import monotonic
 from typing import Any, Self
@@ -50,8 +49,7 @@ class _Place:
         self._is_closed = False
         self._waiter: Waiter | None = None
 
-        # The feed may be a little behind. What came before this call is then passed over.
-        self._not_before = -math.inf if self._mark else monotonic()
+        # The feed may be a little behind, even behind what this process has just published.
         self._own_last = None if self._mark else broadcast.last_published(channel)
         self._feed = feeds.join(channel, self)
         self._slot: Slot | None = None if self._mark else self._feed.start()
@@ -102,10 +100,6 @@ class _Place:
             end = max(end, self._own_last)
         self._before_items, self._mark, self._slot = self._mark or _NOWHERE, end, None
         self._items, self._index = page.items, 0
-        if self._not_before > -math.inf and page.items:
-            self._index = bisect_left(page.admitted_by, self._not_before)
-            if self._index < len(page.items):
-                self._not_before = -math.inf
 
 
 _NOWHERE = Mark(0, 0, 0)  # Before a start that is itself a gap. Listening after it raises Missed.
@@ -114,8 +108,11 @@ _NOWHERE = Mark(0, 0, 0)  # Before a start that is itself a gap. Listening after
 class Listener(_Place):
     def __init__(self, name: str, after: str | None) -> None:
         super().__init__(name, after)
-        if self._mark is None and (slot := self._turn_page()):
-            self._wait(slot, START_PATIENCE)
+        if self._mark is None:  # It may wait, so it can have an exact start if Redis answers.
+            look = self._feed.look()
+            self._wait(look, START_PATIENCE)
+            if look.page:
+                self._mark, self._slot = look.page.end, None
 
     def __iter__(self) -> Self:
         return self

@@ -1,6 +1,5 @@
 """A run of decoded messages, which all of a process's listeners share."""
 
-import math
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -26,29 +25,27 @@ class Gap(NamedTuple):
 
 class Page(NamedTuple):
     items: list[Message | Gap]
-    admitted_by: list[float]  # For each item, the latest that it can have come, by monotonic().
     end: Mark
     size: int = 0
     is_loss: bool = False  # It leads to the stream's end of the moment, so it is not for later.
 
 
 def empty(end: Mark) -> Page:
-    return Page([], [], end)
+    return Page([], end)
 
 
-def of(channel: Channel, reading: Reading, received_at: float) -> Page:
+def of(channel: Channel, reading: Reading) -> Page:
     if reading.start is None:
         text = f"Channel {channel.name!r} no longer has some messages that were still to come here."
         gap = Gap(text, cursors.write(channel.name, reading.end))
-        return Page([gap], [math.inf], reading.end, is_loss=True)
-    items, admitted_by, mark, size = [], [], reading.start, 0
+        return Page([gap], reading.end, is_loss=True)
+    items, mark, size = [], reading.start, 0
     for delivery in reading.deliveries:
         mark = Mark(mark.era, delivery.position, delivery.admitted_at)
         if item := _decode(channel, delivery, cursors.write(channel.name, mark)):
             items.append(item)
-            admitted_by.append(received_at - (reading.now - mark.stamp - 1) / 1000)
         size += len(delivery.body) + len(delivery.details.headers) + MESSAGE_OVERHEAD
-    return Page(items, admitted_by, mark, size)
+    return Page(items, mark, size)
 
 
 def _decode(channel: Channel, delivery: Delivery, cursor: str) -> Message | Gap | None:

@@ -2,7 +2,6 @@
 
 import os
 from bisect import bisect_left
-from time import monotonic
 from weakref import WeakKeyDictionary
 
 from django.core.exceptions import ImproperlyConfigured
@@ -59,10 +58,10 @@ class MemoryFeed:
     def start(self) -> Slot:
         return Slot(pages.empty(self._read(None).end))
 
+    look = start
+
     def after(self, mark: Mark) -> Slot:
-        reading = self._read(mark)
-        # The start is exact, so the messages' times must not make a listener pass over any.
-        page = pages.of(self._channel, reading._replace(now=0), monotonic())
+        page = pages.of(self._channel, self._read(mark))
         return Slot(None if page.end == mark else page)
 
     def leave(self, listener: object) -> None:

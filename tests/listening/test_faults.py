@@ -46,6 +46,18 @@ def test_a_wake_up_brings_each_message(prices, redis, monkeypatch):
         assert data(listener, 1) == [number]
 
 
+def test_listen_starts_at_its_call_though_the_feed_is_behind(prices, client, monkeypatch):
+    monkeypatch.setattr(feeds, "POLL_INTERVAL", 600)
+    first = listen("prices")
+    client.hdel(key("meta"), "listeners_wait")  # The wake-up is lost.
+    publish("prices", "before")
+    broadcast._published.clear()  # It was another process's.
+    second = listen("prices")
+    publish("prices", "after")
+
+    assert (data(first, 2), data(second, 1)) == (["before", "after"], ["after"])
+
+
 def test_a_frozen_process_gets_everything_and_another_goes_on_from_its_cursor(prices, client):
     process = start_listening(prices)
     publish("prices", 0)

@@ -17,6 +17,7 @@ from tools.testbed.programs import MissingProgram, find
 _PACKAGES = (
     *("django-reliable-pubsub", "Django", "redis", "hiredis", "msgspec"),
     *("faststream", "huey", "dramatiq", "celery", "procrastinate", "django-tasks-db"),
+    "channels-redis",
 )
 
 
