@@ -12,7 +12,7 @@ from django.urls import reverse
 from reliable_pubsub import InvalidMessage, PublishError, Reject, Retry, publish, publish_many
 from reliable_pubsub.content.records import Entry
 from reliable_pubsub.models import OutboxMessage, ProcessedMessage
-from reliable_pubsub.outbox import rows as outbox
+from reliable_pubsub.outbox.tables import rows as outbox
 from reliable_pubsub.signals import message_dead, message_failed, message_received
 from reliable_pubsub.testing import capture_published
 from tests.support.in_process import burst, connected, data_of, drain
@@ -85,7 +85,7 @@ def test_only_what_has_committed_is_delivered(either):
     transaction.set_autocommit(True)
     with transaction.atomic():
         publish("orders", "kept")
-    assert data_of(drain()) == ["by hand", "kept"]
+    assert sorted(data_of(drain())) == ["by hand", "kept"]  # The first is left to the sweeper.
 
 
 @pytest.mark.parametrize("fixture", ["db", "transactional_db"])
