@@ -11,9 +11,10 @@ from ..exceptions import InvalidCursor
 _FORM = re.compile(r"([0-9a-f]{1,13})-([0-9a-f]{1,13})-([0-9a-f]{1,13})-[0-9a-f]{8}")
 
 
-def write(channel: str, mark: Mark) -> str:
+def write(channel: str, mark: tuple[int, int, int]) -> str:
     """The checksum tells another channel's cursor, or a damaged one. It is no signature."""
-    text = f"{mark.era:x}-{mark.position:x}-{mark.stamp:x}"
+    era, position, stamp = mark
+    text = f"{era:x}-{position:x}-{stamp:x}"
     return f"{text}-{crc32(f'{text} {channel}'.encode()):08x}"
 
 

@@ -39,13 +39,14 @@ def of(channel: Channel, reading: Reading) -> Page:
         text = f"Channel {channel.name!r} no longer has some messages that were still to come here."
         gap = Gap(text, cursors.write(channel.name, reading.end))
         return Page([gap], reading.end, is_loss=True)
-    items, mark, size = [], reading.start, 0
+    items, size = [], 0
+    era, position, stamp = reading.start
     for delivery in reading.deliveries:
-        mark = Mark(mark.era, delivery.position, delivery.admitted_at)
-        if item := _decode(channel, delivery, cursors.write(channel.name, mark)):
+        position, stamp = delivery.position, delivery.admitted_at
+        if item := _decode(channel, delivery, cursors.write(channel.name, (era, position, stamp))):
             items.append(item)
         size += len(delivery.body) + len(delivery.details.headers) + MESSAGE_OVERHEAD
-    return Page(items, mark, size)
+    return Page(items, Mark(era, position, stamp), size)
 
 
 def _decode(channel: Channel, delivery: Delivery, cursor: str) -> Message | Gap | None:

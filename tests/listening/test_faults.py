@@ -3,7 +3,8 @@
 import asyncio
 import os
 import signal
-import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
 import pytest
@@ -86,30 +87,33 @@ def test_a_restart_that_loses_nothing_is_no_gap_even_for_one_who_comes_meanwhile
     assert asyncio.run(newcomer.get(timeout=20)).data == 2
 
 
-def test_a_failover_that_loses_the_last_writes_repeats_and_skips_nothing(project):
-    with SentinelSet() as servers:
+def test_a_failover_that_loses_the_last_writes_repeats_and_skips_nothing(project, monkeypatch):
+    def publish_for_sure(number):
+        while True:
+            with suppress(PublishError):
+                return publish("prices", number, id=number)
+
+    with SentinelSet() as servers, ThreadPoolExecutor(5) as threads:
         project.configure(CHANNELS, cache=servers.cache_settings())
-        listener, stop, sent = listen("prices"), threading.Event(), []
+        listener, primary, calls = listen("prices"), servers.primary(), []
+        kill = primary.kill
 
-        def keep_publishing():
-            while not stop.wait(0.01):
-                with suppress(PublishError):  # The next try has the same id.
-                    publish("prices", len(sent), id=len(sent))
-                    sent.append(len(sent))
+        def publish_and_die():
+            """The replica is behind by now, and never gets these."""
+            calls.extend(threads.submit(publish_for_sure, number) for number in range(5))
+            wait_for(lambda: primary.command("XLEN", key("stream")) == 5)
+            heard_early.append(listener.get(timeout=0.3))
+            monkeypatch.undo()
+            kill()
 
-        publisher = threading.Thread(target=keep_publishing)
-        publisher.start()
-        try:
-            wait_for(lambda: len(sent) > 5)
-            servers.failover(lag=0.5)
-            before = len(sent)
-            wait_for(lambda: len(sent) > before + 5, 60)
-        finally:
-            stop.set()
-            publisher.join()
+        heard_early = []
+        monkeypatch.setattr(primary, "kill", publish_and_die)
+        servers.failover(lag=0.01)
+        wait(calls)
         publish("prices", "end")
 
-        assert until(listener, "end") == [*sent, "end"]
+        assert heard_early == [None]
+        assert Counter(until(listener, "end")) == Counter([*range(5), "end"])
 
 
 @pytest.mark.parametrize("published_since", [0, 3, 5])

@@ -153,6 +153,8 @@ def unfinished_since(channel: Channel, group: str) -> int:
 def delivery(channel: Channel, entry: list[Any], record: bytes | None = None) -> Delivery:
     entry_id, (_, message_id, _, body, *optional) = entry
     position, admitted_at = map(int, entry_id.split(b"-"))
+    if not (optional or record):  # Listeners read most entries this way, so it is kept quick.
+        return Delivery(channel.name, position, admitted_at, message_id.decode(), body)
     texts = map(bytes.decode, optional)
     fields = dict(zip(texts, texts, strict=True))
     return Delivery(
