@@ -7,7 +7,7 @@ position, in an era. An era ends when Redis loses data, so all of its rows becom
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 from ...content.records import Entry
@@ -46,10 +46,10 @@ def time_of(receipt: str) -> int:
     return int(digits[0] or 0) if digits else 0
 
 
-def add(connection: Any, channel: str, entries: Sequence[Entry]) -> None:
+def add(connection: Any, channel: str, entries: Sequence[Entry], open_cursor: Any = None) -> None:
     origin = databases.identity(connection)
     values = [columns.values_of(entry, channel, origin) for entry in entries]
-    columns.insert(table, connection, columns.SHARED, values)
+    columns.insert(table, connection, columns.SHARED, values, open_cursor=open_cursor)
 
 
 def new(
@@ -144,10 +144,14 @@ def receipts_ahead(
     return ahead if len(ahead) <= BATCH else None
 
 
+def _before(pk: int) -> str:
+    return "" if pk == LAST_PK else f" AND id < {pk:d}"
+
+
 def _last_of_key(connection: Any, key_hash: int, before_pk: int, most: int) -> list[Any]:
     query = (
         f"SELECT receipt FROM {table.source(connection, 'pubsub_outbox_key')} "
-        f"WHERE {planner.equals(connection, 'key_hash', key_hash)} AND id < {before_pk:d} "
+        f"WHERE {planner.equals(connection, 'key_hash', key_hash)}{_before(before_pk)} "
         f"ORDER BY key_hash DESC, id DESC LIMIT {most:d}"
     )
     return fetch(connection, query)
@@ -156,15 +160,17 @@ def _last_of_key(connection: Any, key_hash: int, before_pk: int, most: int) -> l
 def _of_keys(connection: Any, hashes: Collection[int], before_pk: int, most: int) -> list[Any]:
     query = (
         f"SELECT receipt FROM {table.source(connection, 'pubsub_outbox_key')} "
-        f"WHERE key_hash IN ({','.join(map(str, hashes))}) AND id < {before_pk:d} LIMIT {most:d}"
+        f"WHERE key_hash IN ({','.join(map(str, hashes))}){_before(before_pk)} LIMIT {most:d}"
     )
     return fetch(connection, query)
 
 
 def place(connection: Any, era: int, positions: Mapping[int, int]) -> None:
     """Note each row's position, by its primary key."""
-    cases = " ".join(f"WHEN {pk:d} THEN {position:d}" for pk, position in positions.items())
-    table.update(connection, list(positions), f"era = {era:d}, position = CASE id {cases} END")
+    # The database tries each case for each row, so neighbours that went in together share one.
+    runs = groupby(sorted(positions), key=lambda pk: positions[pk] - pk)
+    cases = " ".join(f"WHEN id <= {max(pks):d} THEN {offset:d}" for offset, pks in runs)
+    table.update(connection, list(positions), f"era = {era:d}, position = id + CASE {cases} END")
 
 
 def delete(connection: Any, rows: Sequence[Row]) -> None:
@@ -172,6 +178,9 @@ def delete(connection: Any, rows: Sequence[Row]) -> None:
 
 
 def count(connection: Any, channel: str, eras: Collection[int], after_pk: int = FIRST_PK) -> int:
-    if not eras:
-        return 0
-    return int(table.on(connection).filter(channel=channel, era__in=eras, pk__gt=after_pk).count())
+    of_channel = f"{table.source(connection, 'pubsub_outbox_place')} WHERE channel = %s"
+    order, start = ("position", "id"), (0, after_pk)
+    return sum(
+        planner.count(connection, f"{of_channel} AND era = {era:d}", [channel], order, start)
+        for era in eras
+    )
