@@ -8,7 +8,7 @@ import msgspec
 
 from ...broker.inspection import ChannelState, GroupState
 from ...broker.whereabouts import Located
-from ...conf import Channel
+from ...conf import Channel, get_config
 from ...content.records import moment
 from ..failures.dead_letters import died_at
 from ..wording import age, counted, when
@@ -92,6 +92,9 @@ def _reasons(located: Located, state: ChannelState, group: GroupState | None) ->
     if group and addressee not in ("", group.name):
         yield f"It is only for group {addressee}."
         return
+    if not group and get_config().channel(located.message.channel).broadcast:
+        yield "It is kept for listeners, and waits for nobody, since the channel has BROADCAST."
+        return
     yield _whereabouts(located, state)
     if _is_put_aside(located) and group:
         for down in group.down:
@@ -100,14 +103,21 @@ def _reasons(located: Located, state: ChannelState, group: GroupState | None) ->
     if place.holds_up:
         yield f"It holds up {counted(place.holds_up, 'message')} of its key {place.key!r}."
     if place.state in ("waiting", "retrying"):
-        is_due = not (place.behind or _is_put_aside(located) or (place.due or 0) > state.now)
-        if group and group.pause:
-            yield f"The group is paused, by {group.pause.by}."
-        elif group and group.limit and is_due:
-            yield f"It waits for the group's RATE_LIMIT of {group.limit}."
-        yield from without_consumer(group)
+        yield from _why_nobody_runs_it(located, state, group)
     elif place.abandoned:
         yield from without_consumer(group)
+
+
+def _why_nobody_runs_it(
+    located: Located, state: ChannelState, group: GroupState | None
+) -> Iterator[str]:
+    place = located.place
+    is_due = not (place.behind or _is_put_aside(located) or (place.due or 0) > state.now)
+    if group and group.pause:
+        yield f"The group is paused, by {group.pause.by}."
+    elif group and group.limit and is_due:
+        yield f"It waits for the group's RATE_LIMIT of {group.limit}."
+    yield from without_consumer(group)
 
 
 def without_consumer(group: GroupState | None) -> Iterator[str]:
