@@ -7,6 +7,8 @@ from django.utils.module_loading import autodiscover_modules
 
 from . import changes
 from .checks import check_settings
+from .listening import intake
+from .listening.checks import check_broadcasts
 from .management import startup
 from .outbox.sweeping import background
 from .testing import mode
@@ -26,4 +28,6 @@ class ReliablePubSubConfig(AppConfig):
         changes.install()
         checks.register(check_settings, "reliable_pubsub")
         request_started.connect(background.start_for_request)
+        checks.register(check_broadcasts, "reliable_pubsub")
+        request_started.connect(intake.start_for_request)
         autodiscover_modules("receivers")

@@ -10,19 +10,35 @@ from django.db import Error as DatabaseError
 from django.db import connections
 
 from ..broker import backup, inspection, schedule
-from ..broker.inspection import BlockedKey, ChannelState, GroupState, Sample
+from ..broker.inspection import BlockedKey, ChannelState, GroupState, Paused, Sample
 from ..conf import Channel, get_config
 from ..db.tables import outbox_table, seat_table
 from ..outbox import inspection as outboxes
 from ..outbox.tables import databases
 from ..telemetry.log import logger
 from .troubles import LATELY, Trouble
+from .wording import age, pause_end
 
 
 class PauseStatus(msgspec.Struct):
     by: str
     age: float
     ends_in: float | None
+    changed_by: str | None = None  # Whoever has last given another's pause a new end.
+    changed_age: float | None = None
+
+    @classmethod
+    def of(cls, pause: Paused, state: ChannelState) -> "PauseStatus":
+        ends_in = (pause.ends - state.now) / 1000 if pause.ends else None
+        changed_age = state.since(pause.changed_at) if pause.changed_at else None
+        changed_by = pause.changed_by or None
+        return cls(pause.by, state.since(pause.since), ends_in, changed_by, changed_age)
+
+    def __str__(self) -> str:
+        text = f"{self.by} paused it {age(self.age)} ago"
+        if self.changed_by:
+            text += f", and {self.changed_by} changed that {age(self.changed_age)} ago"
+        return f"{text}, {pause_end(self.ends_in)}"
 
 
 class FailingReceiver(msgspec.Struct):
@@ -59,6 +75,8 @@ class Status(msgspec.Struct, kw_only=True):
     troubles: list[Trouble] = []  # Filled in by health.examine().
     # The rest belongs to the channel, and is the same in each of its rows.
     published: int = 0
+    broadcast: bool = False
+    kept: int = 0  # Messages in the stream, finished or not.
     scheduled: int = 0
     scheduled_in_redis: int = 0  # Of those. Only these count towards MAX_BACKLOG.
     next_due_in: float | None = None  # Below 0 if the first scheduled message is overdue.
@@ -163,8 +181,9 @@ def groups_of(state: ChannelState) -> Sequence[GroupState | None]:
 
 def _row(channel: Channel, state: ChannelState, group: GroupState | None) -> Status:
     counts = group or GroupState("", backlog=state.length, oldest_at=state.oldest_at)
+    if channel.broadcast and not group:
+        counts = GroupState("", backlog=0)
     oldest_at, pause = counts.oldest_at, counts.pause
-    ends_in = (pause.ends - state.now) / 1000 if pause and pause.ends else None
     is_ordered = any(each.settings.get("ORDERING_KEY") for each in counts.consumers)
     since = state.since
     return Status(
@@ -182,7 +201,7 @@ def _row(channel: Channel, state: ChannelState, group: GroupState | None) -> Sta
         waiting_for_release={
             each.name: each.waits_for for each in counts.consumers if each.waits_for
         },
-        paused=PauseStatus(pause.by, since(pause.since), ends_in) if pause else None,
+        paused=PauseStatus.of(pause, state) if pause else None,
         down=[FailingReceiver(d.receiver, d.error, since(d.since), d.waiting) for d in counts.down],
         keyless_publishers=[n for n, at in state.keyless if is_ordered and since(at) < LATELY],
         parked=counts.parked,
@@ -190,6 +209,8 @@ def _row(channel: Channel, state: ChannelState, group: GroupState | None) -> Sta
         blocked=sorted(counts.blocked, key=lambda each: -each.parked),
         disagreements=_disagreements(state, counts),
         published=state.added,
+        broadcast=channel.broadcast,
+        kept=state.length,
         duplicates=state.duplicates,
         conflicts=state.conflicts,
         dropped=state.dropped,
@@ -228,6 +249,9 @@ def last_hour(channels: Sequence[Channel], states: Sequence[ChannelState]) -> Ho
                 _minute(current - 59 + index, start, end, group, discards.get(group or "", {}))
                 for index, (start, end) in enumerate(pairwise(starts))
             ]
+        if channel.broadcast and not finished:
+            minutes = history[channel.name, None]
+            history[channel.name, None] = [each._replace(unfinished=0) for each in minutes]
     return history
 
 
