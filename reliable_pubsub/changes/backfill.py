@@ -122,6 +122,8 @@ def _chosen(channel: Channel, labels: Sequence[str]) -> list[Listed]:
     models = listed.on(channel)
     if not models:
         raise OperationError(f"Channel {channel.name!r} has no MODELS.")
+    if channel.broadcast:
+        raise OperationError(f"Channel {channel.name!r} has BROADCAST, and so no group to fill.")
     for label in labels:
         if label.lower() not in models:
             advice = values.nearest(label, models)

@@ -1,11 +1,14 @@
 """Once writes stop, the last message for each object is its committed state."""
 
 import time
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
+from django.core.management import CommandError
 from django.db import connection, transaction
 
+from reliable_pubsub import listen
 from reliable_pubsub.changes import notes
 from reliable_pubsub.conf import get_config
 from reliable_pubsub.models import Change
@@ -13,7 +16,7 @@ from reliable_pubsub.operations.health import troubles_of
 from reliable_pubsub.outbox.sweeping import bursts, feeder
 from reliable_pubsub.outbox.sweeping.sweeper import Sweeper
 from tests.changes.conftest import PRODUCTS, sql
-from tests.support.shop import on_postgres, on_servers, on_sqlite, stored, threads
+from tests.support.shop import on_postgres, on_servers, on_sqlite, pubsub, stored, sweep, threads
 
 while_describing = []
 
@@ -237,3 +240,14 @@ def test_health_tells_of_changes_that_nobody_sweeps(catalogue):
     Change.objects.update(noted_at=time.time() - 3600)
     [text] = troubles()
     assert "a change has waited" in text
+
+
+@on_sqlite
+def test_a_broadcast_channel_takes_changes_to_its_listeners(catalogue):
+    catalogue.list(PRODUCTS, BROADCAST=True)
+    with closing(listen("catalogue")) as messages:
+        catalogue.models.Product.objects.create(id=1, title="Tea")
+        sweep()
+        assert next(messages).data["fields"]["title"] == "Tea"
+    with pytest.raises(CommandError, match="no group to fill"):
+        pubsub("backfill", "catalogue")
