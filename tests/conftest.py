@@ -81,8 +81,10 @@ def _empty_outbox(connection):
     """Django makes the tables only if one of the chosen tests asks for a database."""
     existing = connection.introspection.table_names()
     for table in (tables.outbox_table, tables.timer_table, tables.seat_table):
-        if table.model._meta.db_table in existing:
-            table.on(connection).delete()
+        name = table.model._meta.db_table
+        if name in existing:
+            with connection.cursor() as cursor:  # The models would read the test's wrong settings.
+                cursor.execute(f"DELETE FROM {name}")
 
 
 def _database_server(kind):

@@ -1,12 +1,12 @@
 import threading
 import time
 
-from reliable_pubsub.consumer.workers import Workers
+from reliable_pubsub.consumer.running.workers import Workers
 
 
 def test_a_serving_thread_sees_its_condition_though_another_took_its_wake_up(project):
     """The main thread and the one that exits after a hang both serve."""
-    workers = Workers(None, 1, None, None, None, None)
+    workers = Workers(None, 1, None, on_start=None, on_news=None)
     for _ in range(5):
         waiting, done = threading.Event(), threading.Event()
 
