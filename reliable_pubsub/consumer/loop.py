@@ -36,7 +36,7 @@ STUCK_AFTER = 60.0
 LEAVING_PATIENCE = 10.0
 RELAY_PATIENCE = 2.0
 METER_PATIENCE = 0.5
-PEERS_NOTICE = 0.1  # For older consumers to hear that they must stand by.
+PEERS_NOTICE = 0.1  # For other releases' consumers to hear of our receivers.
 
 
 def _new_name() -> str:
@@ -114,6 +114,7 @@ class Consumer:
 
     def retire(self) -> None:
         """Stop, with no grace period to cut a running message short."""
+        self._state.expect_replacement()
         self._watchdog.retire()
 
     @property
@@ -148,13 +149,13 @@ class Consumer:
             for error in (self._state.error, *(each.error for each in subscriptions)):
                 self._raise_if_hopeless(error)
             listening = self._is_burst or all(each.connections for each in subscriptions)
-            return listening and all(lane.contact.has_had_reply for lane in self._state.lanes())
+            return listening and all(lane.heard.is_planned for lane in self._state.lanes())
 
         keyed_routes = [(route, shard_key(route.channel)) for route in self._routes]
         for shard in self._state.join(keyed_routes):
             self._start_exchanger(shard)
         self._workers.serve(until=lambda: self._is_stopping() or has_joined())
-        if any(lane.heard.took_lead for lane in self._state.lanes()):
+        if any(lane.planner.plan().lineup.has_several_releases for lane in self._state.lanes()):
             time.sleep(PEERS_NOTICE)
         return not self._is_stopping()
 
@@ -185,7 +186,7 @@ class Consumer:
 
     def _consume(self) -> None:
         with suppress(BrokerError):  # Another channel's shard may be down.
-            preflight.name_groups_left_behind()
+            preflight.name_groups_left_behind([lane.route for lane in self._state.lanes()])
         self._on_ready()
         if self._is_burst:
             self._burst()
@@ -210,7 +211,7 @@ class Consumer:
         reason = "startup"
         while not self._is_stopping():
             fetched_before = state.fetched
-            recover_now([(each.channel, each.group) for each in self._routes], reason)
+            recover_now([(lane.channel, lane.group) for lane in state.lanes()], reason)
             health.return_pooled()
             state.start()
             self._wake()

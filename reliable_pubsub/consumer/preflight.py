@@ -61,11 +61,11 @@ def _check_route(route: Route, service: str) -> None:
         )
 
 
-def name_groups_left_behind() -> None:
+def name_groups_left_behind(joined: Sequence[Route]) -> None:
     """Warn of this service's groups that have no receiver here."""
     service = get_config().group or ""
     channels = get_config().select()
-    served = {(each.channel, each.group) for each in routes.of(channels, service)}
+    served = {(each.channel, each.group) for each in [*routes.of(channels, service), *joined]}
     for channel, state in zip(channels, inspection.states(channels), strict=True):
         for group in state.groups:
             is_ours = group.name == service or group.name.startswith(f"{service}.")

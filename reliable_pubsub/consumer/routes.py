@@ -1,12 +1,18 @@
 """Which receivers get a channel's messages, in which group."""
 
+import hashlib
 from collections.abc import Iterable
 
+import msgspec
+
+from ..broker.releases import Post, Release
 from ..conf import Channel
 from ..content import events
 from ..signals import Batching, ChannelSignal, Receiver, batch_received, message_received
 
 SIGNALS = (message_received, batch_received)
+
+ByEvent = dict[str, list[Receiver]]  # By the type's name, which is "" without EVENTS.
 
 
 class Route:
@@ -14,6 +20,7 @@ class Route:
 
     def __init__(self, channel: Channel, service: str, own_group: str = "") -> None:
         self.channel = channel
+        self.service = service
         self.group = f"{service}.{own_group}" if own_group else service
         self._own_group = own_group
         self._changes = -1  # The signals' count of changes when the receivers were looked up.
@@ -33,13 +40,28 @@ class Route:
     def batching(self) -> Batching | None:
         return next((each.batching for each in self.receivers() if each.batching), None)
 
-    def release(self) -> set[str]:
-        """Name all that it receives, so that a rolling deploy can tell who receives less."""
-        names = {each.name for each in self.receivers()}
-        if self.channel.events:
-            for event, cls in events.of(self.channel).by_name.items():
-                names.update(f"{each.name} for {event}" for each in self.receivers_of(cls))
-        return names
+    def sibling(self, group: str) -> "Route":
+        """Return the route of another of the service's groups on this channel."""
+        return Route(self.channel, self.service, group[len(self.service) + 1 :])
+
+    def release(self) -> tuple[Release, list[ByEvent]]:
+        """Describe the channel's receivers in all of the service's groups, and give each post's."""
+        posts, connected = [], []
+        for route in of([self.channel], self.service):
+            for name, by_event in route._by_name().items():
+                posts.append(Post(name, route.group, sorted(by_event)))
+                connected.append(by_event)
+        digest = hashlib.blake2b(msgspec.json.encode(posts), digest_size=8).hexdigest()
+        return Release(digest, posts), connected
+
+    def _by_name(self) -> dict[str, ByEvent]:
+        classes = events.of(self.channel).by_name if self.channel.events else {"": None}
+        found: dict[str, ByEvent] = {}
+        for each in self.receivers():
+            for event, cls in classes.items():
+                if each.sender in (self.channel.name, cls):
+                    found.setdefault(each.name, {}).setdefault(event, []).append(each)
+        return found
 
     def problem(self) -> str | None:
         """Return why no consumer can serve this route, if so."""

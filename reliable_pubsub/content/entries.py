@@ -1,11 +1,12 @@
 """Checks and encodes what is published."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import msgspec
 
-from ..conf import Channel, values
+from ..conf import Channel, get_config, values
 from ..exceptions import InvalidMessage
 from ..telemetry.log import describe
 from . import codec, identity
@@ -28,19 +29,27 @@ def prepare(
     if len(body) > channel.max_size:
         raise refusal(channel, too_large(channel, body))
     has_details = headers or trace or is_scoped or channel.ordering_key
+    # A consumer holds an event of a type that it doesn't list, if its own service has sent it.
+    service = (get_config().group or "") if channel.events else ""
     if id is None and not has_details and not channel.id_rule:
-        return Entry("", body, True)
+        return Entry("", body, True, _from_service(service)) if service else Entry("", body, True)
     try:
         message_id = _id(channel, body, id)
         details = Details(
             headers=_headers(headers or {}, trace or {}) if headers or trace else "",
             key=identity.ordering_key(channel, body) if channel.ordering_key else None,
             scope=identity.current_scope(channel) if is_scoped else "",
+            service=service,
         )
     except Exception as error:  # A rule's own function may raise anything.
         cause = error if type(error) is ValueError else describe(error)
         raise refusal(channel, cause) from error
     return Entry(message_id, body, not message_id, details)
+
+
+@cache
+def _from_service(service: str) -> Details:
+    return Details(service=service)
 
 
 def address(channel: Channel, entry: Entry, group: Any) -> None:

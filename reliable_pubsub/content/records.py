@@ -29,6 +29,7 @@ class Details(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     scope: str = ""  # The tenant within which its id counts.
     occurrence: str = ""  # Tells it from an earlier message with its id, which it doesn't repeat.
     to: str = ""  # The only group that is to get it.
+    service: str = field(default="", name="by")  # Its publisher's GROUP, if it is an event.
     finished_by: str = ""  # Groups that had finished it before Redis lost it, parted by spaces.
     is_late: bool = field(default=False, name="late")  # It is sent again after its DEDUP_TTL.
 
@@ -61,10 +62,17 @@ class Record(msgspec.Struct, frozen=True):
     early: bool = False  # It was fetched before that.
     forced: bool = False  # An operator wants it to run, even if its receiver is down.
     source: str = ""  # "retry" or "aside", if it was fetched from among those.
+    called: bool = False  # A receiver has failed for it, if only at no cost in attempts.
+    probes: str = ""  # The receiver that is down, if this is the group's probe of it.
+    only_waits: bool = False  # It was put aside for a consumer with other code, and for no more.
     cause: str = ""  # Messages that failed alike share `report` and `traceback` under this name.
     report: str = ""  # A Report, as JSON.
     traceback: str = ""  # Read only for an operator.
     error: str = ""  # This message's own error. The shared report has the first message's.
+
+    @property
+    def is_untried(self) -> bool:
+        return not (self.called or self.attempts)
 
 
 NO_DETAILS, NO_RECORD = Details(), Record()
@@ -72,7 +80,7 @@ read_record = msgspec.msgpack.Decoder(Record, strict=False).decode
 
 
 class Report(msgspec.Struct, omit_defaults=True):
-    """What went wrong in a message's last attempt, and which receivers need not run again."""
+    """What went wrong in a message's last attempt, and which receivers have yet to run."""
 
     error: str = ""
     receiver: str = ""
@@ -80,6 +88,10 @@ class Report(msgspec.Struct, omit_defaults=True):
     succeeded: list[str] = []
     postponed: int = 0  # Times in a row that it had to wait, through no fault of its own.
     also_failed: list[str] = []
+    owed: list[str] | None = None  # None if no consumer has got as far as choosing receivers.
+    passed_on: list[str] = []  # Of those, the ones that were only left to other consumers.
+    is_held: bool = False  # No consumer has what it needs. If it falls due, it is a dead letter.
+    part: int = 0  # If its batch has failed: the most messages with which it may run again.
 
     @property
     def unfinished(self) -> list[str]:
@@ -122,7 +134,8 @@ class Delivery(msgspec.Struct, gc=False, eq=False):
     record: Record = NO_RECORD
     started_at: float = 0  # On the monotonic clock.
     took: float = 0  # Seconds in its receivers, once it has run.
-    skipped: bool = False  # Its event type has no receiver here.
+    skipped: bool = False  # No receiver was owed it.
+    is_behind: bool = False  # A receiver has changed group, and the old one still has its key.
 
     @property
     def name(self) -> str:
@@ -166,6 +179,7 @@ class Failure(msgspec.Struct):
     announce: Callable[[bool], None] | None = None  # Takes whether Redis has recorded it.
     site: str = ""  # The same for all failures at one place in the code.
     awaits: Sequence[str] = ()  # Receivers that are down. It waits for them, not for `delay`.
+    needs: Sequence[str] = ()  # What this consumer lacks. Another may take it before `delay`.
     called: bool = True  # False if no receiver has failed.
     started: bool = True  # False if no receiver has run, so that RATE_LIMIT doesn't count it.
     keeps_cause: bool = False  # The error of its last attempt says more than this report.

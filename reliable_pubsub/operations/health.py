@@ -7,7 +7,7 @@ from ..broker import inspection, whereabouts
 from ..broker.inspection import ChannelState
 from ..conf import get_config
 from ..exceptions import BrokerError
-from . import server_health
+from . import deploy_health, server_health
 from .channel_health import GroupJudge, judge_channel, judge_outbox
 from .status import Hours, Status, last_hour, status_of
 from .troubles import MAX_AGE, Trouble
@@ -60,6 +60,7 @@ def _judge_rows(
         if row.configured:
             channel, state = channels[row.channel], states[row.channel]
             yield from judge_channel(channel, state, row)
+            yield from deploy_health.judge(state, row)
             yield from GroupJudge(channel, state, row, max_age).judge(
                 oldest.get((channel, row.group or ""), []),
                 hours[row.channel, row.group],

@@ -39,6 +39,8 @@ KINDS = (
     "running",
     "disagreement",
     "upgrade",
+    "held",
+    "stalled_release",
 )
 
 

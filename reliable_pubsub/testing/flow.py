@@ -85,7 +85,7 @@ class Flow:
         group = dispatcher.route.group
         for part in (batch := BatchParts(dispatcher, deliveries)):
             attempt = run_attempt(dispatcher, part)
-            if not (attempt.errors or attempt.left_out):
+            if not (attempt.errors or attempt.is_partial):
                 self.store.finish(group, part)
                 positions = [(each.channel, each.position) for each in part if not each.skipped]
                 self.handled.update(zip(positions, attempt.messages, strict=True))

@@ -110,7 +110,7 @@ class Store:
             return self.finish(group, [delivery])
         state = self._groups[delivery.channel, group]
         report = msgspec.json.encode(failure.report).decode()
-        delivery.record = Record(failure.attempts, report=report)
+        delivery.record = Record(failure.attempts, report=report, source="retry")
         state.waiting[delivery] = self.now + failure.delay
         state.paused_until = max(state.paused_until, self.now + (failure.pause or 0))
 

@@ -138,7 +138,9 @@ class Channel:
             preferred = [each for each in got if each in group.at(place)]
             lease([*dict.fromkeys(preferred + group.at(place))][:most], place)
 
-        take_any("aside", len(sent.probes))
+        # The clock decides whether a probe is due.
+        is_probing = group.is_down and set(got) & set(group.at("aside"))
+        take_any("aside", len(sent.trials) if is_probing else 0)
         take_any("due", sent.retries)
         take_any("aside", 0 if group.is_down else sent.resumed)
         heads = group.at("ready")[: want - len(taken)]

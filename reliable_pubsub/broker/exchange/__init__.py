@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -14,6 +14,7 @@ from ...conf import Channel
 from ...content.identity import new_id
 from ...content.records import Delivery, Details, Failure, Record, own_error
 from ...transport.command import Command
+from ..releases import Deployment, Stint
 from ..scripts import Script, base_key, milliseconds
 
 RATE_MARGIN = 1.01  # Calls reach the limited service a little unevenly.
@@ -35,6 +36,7 @@ class Failed(msgspec.Struct):
     traceback: str
     # As in Failure.
     awaits: Sequence[str]
+    needs: Sequence[str]
     called: bool
     started: bool
     keeps_cause: bool
@@ -56,11 +58,12 @@ class Failed(msgspec.Struct):
             None if failure.delay is None else milliseconds(failure.delay),
             new_id()[:12],
             own_error(report.error) if failure.called else "",
-            _digest((*place, report.postponed), 6),
+            _digest((*place, report.postponed, report.owed, report.passed_on, report.part), 6),
             _digest(words if failure.called else report.error, 2),
             msgspec.json.encode(msgspec.structs.replace(report, traceback="")).decode(),
             report.traceback,
             failure.awaits,
+            failure.needs,
             failure.called,
             failure.started,
             failure.keeps_cause,
@@ -75,6 +78,26 @@ def _digest(value: object, size: int) -> str:
     return hashlib.blake2b(repr(value).encode(), digest_size=size).hexdigest()
 
 
+class Standing(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """Where a consumer stands in its service's deployment."""
+
+    service: str
+    release: str  # Its digest.
+    version: str  # Of the Deployment that the rest comes from. With an old one, nothing is fetched.
+    is_burst: bool = False
+    is_replaced: bool = False  # It stops only to make way for a process with the same code.
+    is_stalled: bool = False
+    # If it stands by.
+    lacks: Sequence[str] | None = None
+    lead: str = ""
+    patience: int = 0  # The ms for which the lead may finish nothing.
+    # While receivers change group.
+    is_guest: bool = False  # Its code connects no receiver in this group.
+    may_vacate: bool = False
+    boundary: int = 0  # The next position of a handover.
+    predecessors: Sequence[Stint] | None = None
+
+
 class Request(msgspec.Struct, kw_only=True):
     number: int  # Rises with each call, so that one delayed in the network is ignored.
     lease: int
@@ -84,15 +107,15 @@ class Request(msgspec.Struct, kw_only=True):
     settings: str = "{}"
     history: int = 0
     history_ttl: int = 0
-    age: int = 0  # In ms, since the consumer first joined.
 
-    receivers: str = "[]"  # Their names, as JSON.
+    standing: Standing | None = None
     ordered: bool = False
     rate_limit: int = 0
     rate_period: int = 0
 
     done: Sequence[int] = ()
-    skipped: Sequence[int] = ()  # Of `done`, those whose event type has no receiver.
+    skipped: Sequence[int] = ()  # Of `done`, those that no receiver was owed.
+    unlisted: Sequence[str] = ()  # Event types that the consumer has skipped for the first time.
     failed: Sequence[Failed] = ()
     kept: Sequence[int] = ()  # Whatever else the consumer had leased is given back.
     unstarted: Sequence[int] = ()  # Of `kept`, if there is a rate limit.
@@ -108,7 +131,8 @@ class Request(msgspec.Struct, kw_only=True):
     retries: int = 2**20  # How many may go ahead of fresh messages.
     resumed: int = 2**20  # The same for those that had been put aside.
     spare: bool = True  # Retries may take the places that fresh messages leave.
-    probes: Sequence[str] = ()  # Receivers that are down, for each of which to fetch one.
+    takes: Sequence[str] = ()  # The needs whose messages it wants.
+    trials: Sequence[str] = ()  # Receivers that are down, for each of which to fetch one.
     follow: bool = False  # Several messages of one key will run one at a time.
 
 
@@ -121,6 +145,16 @@ class _Columns(msgspec.Struct):
     records: list[tuple[int, Record]]  # By the message's index.
 
 
+class Down(NamedTuple):
+    """A receiver that fails for every message."""
+
+    receiver: str
+    waiting: int
+    error: str
+    untried: int  # Of those that wait, how many have had no first attempt.
+    probe_in: int  # In ms.
+
+
 class Reply(msgspec.Struct, kw_only=True):
     now: int = 0  # On the channel's clock.
     added: int = 0  # Messages ever admitted.
@@ -130,7 +164,9 @@ class Reply(msgspec.Struct, kw_only=True):
     missed: int | None = None  # If the call has created the group: the messages before its start.
     unknown: bool = False  # Redis had no lease of this consumer.
     never_joined: bool = False  # As far as Redis knew, the group had never had a consumer.
-    took_lead: bool = False  # From consumers with other receivers.
+    deployment: Deployment | None = None  # If the request's version is old.
+    is_vacated: bool = False  # The group is gone, since its receivers have moved to others.
+    new_events: list[str] = []  # Of `unlisted`, those that the group had never skipped.
     peer_expired: bool = False
 
     lost: list[int] = []  # Of `kept`, those that are no longer this consumer's.
@@ -140,14 +176,15 @@ class Reply(msgspec.Struct, kw_only=True):
     deliveries: list[Delivery] = []
     size: int = 0  # Of their bodies.
     follows: bool = False  # Some of the deliveries must wait for earlier ones of their key.
+    behind: list[int] = []  # The indexes of those that must wait for another group.
     vanished: int = 0  # Entries that someone deleted from the stream.
 
     available: bool = False  # There is more to fetch.
     retry_in: int | None = None  # The ms until a retry is due or, if `held`, until to ask again.
     limited_for: int = 0  # The ms until RATE_LIMIT lets another message start.
     held: str = ""  # Why nothing may start: one of HELD_BY_…, or the receivers that it lacks.
-    down: list[tuple[str, int, str]] = []  # Receivers, with their messages' count and error.
-    deployed: frozenset[str] = frozenset()  # All consumers' receivers, if a delivery has a record.
+    down: list[Down] = []
+    needs: list[str] = []  # Those for which messages are put aside.
 
 
 _decode_reply = msgspec.msgpack.Decoder(Reply, strict=False).decode
@@ -192,6 +229,8 @@ def parse(channel: str, raw: list[Any]) -> Reply:
     if reply.columns:
         reply.deliveries = _deliveries(channel, reply.columns, bodies)
         reply.size = sum(map(len, bodies))
+        for index in reply.behind:
+            reply.deliveries[index].is_behind = True
     return reply
 
 

@@ -4,27 +4,29 @@
 --
 -- The request lists all that the consumer still has leased, so a call is safe to repeat, and
 -- makes good an earlier one whose reply was lost.
---#include lua/lead
 --#include lua/rate
 --#include lua/rights
 --#include lua/wake
 --#include exchange/fetch
 --#include exchange/settle
 --#include old_formats/fence
+--#include exchange/deployment
 --#include schedule/due
 local group, consumer, request = group_keys(args.group), args.consumer, args.request
+local standing = request.standing
+local service = standing and service_keys(standing.service)
 local FENCE_PATIENCE = 250
 local reply = {}
 
 local function read_state()
-  local cursor, lead, paused_until, outages, failures, group_format =
-    unpack(call('HMGET', group.state, 'cursor', 'lead', 'paused_until', 'outages', 'failures', 'format'))
+  local cursor, paused_until, outages, failures, group_format =
+    unpack(call('HMGET', group.state, 'cursor', 'paused_until', 'outages', 'failures', 'format'))
   if not cursor then
     cursor = create_group(group, request.start)
     reply.missed = cursor
   end
   return {
-    cursor = tonumber(cursor), lead = lead, paused_until = tonumber(paused_until) or 0,
+    cursor = tonumber(cursor), paused_until = tonumber(paused_until) or 0,
     outages = read_outages(outages), failures = failures, format = tonumber(group_format),
   }
 end
@@ -48,27 +50,28 @@ local function tell_of_joining(lease)
   if request.confirmed >= joined.call or request.confirmed == 0 then lease.joined = nil end
 end
 
--- A consumer's receivers count only while it may fetch. If those of one that waits for older
--- consumers counted, the older ones could stand by for it, and nobody would work.
-local function keep_deployment(state, lease)
-  local should_be_deployed = not (request.stopping or lease.waits_for)
-  if should_be_deployed and not lease.is_deployed then
-    local lead_before = state.lead
-    state.lead = deploy(group, consumer, request.receivers, request.age, lead_before)
-    reply.took_lead = lead_before and lead_before ~= state.lead
-  elseif lease.is_deployed and not should_be_deployed then
-    retire(group, consumer)
+-- Tells the consumer of the deployment, if it has changed.
+local function keep_deployment(lease)
+  local version = call('HGET', service.state, 'version')
+  local is_news = request.stopping or lease.release ~= standing.release or not version
+  if is_news or lease.looked_at == now or standing.is_stalled and request.done[1] then
+    keep_presence(service, group, consumer, request)
+    version = nil
   end
-  lease.is_deployed = should_be_deployed
+  if standing.boundary then
+    note_boundary(service, group, lease, standing.boundary)
+    version = nil
+  end
+  lease.release, lease.lacks, lease.is_guest = standing.release, standing.lacks, standing.is_guest
+  if (version or call('HGET', service.state, 'version')) ~= standing.version then
+    reply.deployment = read_deployment(service, group)
+  end
 end
 
 -- Returns why the consumer may start nothing, if that is so, and the ms until it should ask again.
 local function hold_up(state, lease)
   if lease.waits_for then return lease.waits_for, FENCE_PATIENCE end
-  if state.lead and state.lead ~= request.receivers then
-    local missing = missing_from(request.receivers, state.lead)
-    if missing[1] then return 'lacks ' .. table.concat(missing, ', ') end
-  end
+  if lease.lacks and not reply.deployment then return 'lacks ' .. table.concat(lease.lacks, ', ') end
   if state.paused_until > now then return HELD_BY_PAUSE, state.paused_until - now end
 end
 
@@ -89,12 +92,27 @@ local function fetch_within_limit(state, lease, want)
 end
 
 -- Returns whether messages that had been put aside are due again.
-local function review_receivers(state, batch)
-  if not batch.records[1] and not next(state.outages) then return false end
-  reply.deployed = deployed_receivers(group, state.lead, request.ordered)
-  local down, has_resumed = review_outages(group, state.outages, set_of(reply.deployed))
-  reply.down = down
+local function review_receivers(state)
+  if not next(state.outages) then return false end
+  local has_resumed
+  reply.down, reply.needs, has_resumed = review_outages(group, state.outages, request)
+  -- The next in line may lack the same, so all are woken.
+  for _, failure in ipairs(request.failed) do
+    if failure.needs[1] then
+      call_consumers(group.name)
+      break
+    end
+  end
   return has_resumed
+end
+
+-- Tells whether the lead could be finishing messages.
+local function has_lead_work(state, has_work)
+  if state.paused_until > now then return false end
+  if request.rate_limit > 0 and free_places(group, consumer, request.rate_limit, request.rate_period) <= 0 then
+    return false
+  end
+  return has_work or reply.down and reply.down[1] ~= nil
 end
 
 -- A consumer that knows of no work waits in line for a wake-up. The last to call is first, which
@@ -127,13 +145,15 @@ if lease and request.number <= lease.number then
   return redis.error_reply('STALE a later call of this consumer has overtaken this one')
 end
 check_rights()
+if standing and standing.is_guest and call('EXISTS', group.state) == 0 then
+  return {cmsgpack.pack({is_vacated = true, now = now, added = channel.added}), {}}
+end
 
 -- Join.
 local state = read_state()
 lease = lease or join()
 tell_of_joining(lease)
 keep_fence(group, state, lease)
-keep_deployment(state, lease)
 keep_time()
 if is_any_due() and not request.joining and not lease.waits_for then admit_due() end
 
@@ -142,13 +162,21 @@ note_outages(group, state.outages, request.outages)
 local freed_places = lease.unstarted and note_starts(group, lease, request)
 local settled = settle(group, state, lease, request)
 reply.lost, reply.recorded = settled.lost, recorded_failures(group, request.failed, settled.in_step)
+for _, event in ipairs(request.unlisted) do
+  if call('HSET', group.state, 'skips ' .. event, 1) == 1 then
+    reply.new_events = reply.new_events or {}
+    table.insert(reply.new_events, event)
+  end
+end
+if standing then keep_deployment(lease) end
 
 -- Fetch. Out of step, that could hand out a position that the request names, as after a replay or
 -- a loss of data. If the reply were lost, the resend would then settle it unrun.
 local held, held_for = hold_up(state, lease)
-local may_fetch = settled.in_step and not held
+local may_fetch = settled.in_step and not held and not reply.deployment
 local batch, limited_for = fetch_within_limit(state, lease, may_fetch and request.want or 0)
-local has_resumed = review_receivers(state, batch)
+local has_resumed = review_receivers(state)
+if standing and standing.predecessors then reply.behind = behind_other_groups(batch, standing.predecessors) end
 
 -- Arrange who works next.
 local has_work = state.cursor < channel.added or has_resumed or call('EXISTS', group.ready) == 1
@@ -162,7 +190,11 @@ else
 end
 if peers_may_start and (has_work or leaves_retries) then wake_a_peer() end
 if freed_places then call_consumers(group.name) end
+if lease.lacks and not reply.deployment then
+  watch_lead(service, group, lease, standing, not lease.waits_for and has_lead_work(state, has_work))
+end
 renew_lease(lease, batch)
+if standing and standing.may_vacate and not reply.deployment then reply.is_vacated = vacate(service, group) end
 
 local next_time = math.min(retry_at or math.huge, channel.next_due or math.huge)
 if held then

@@ -23,7 +23,8 @@ end
 
 local function note_attempt(record, failure)
   -- One that has spent no attempt keeps its time, if that is later.
-  local keeps_its_time = (record.attempts or 0) == failure.attempts and not failure.pause and not record.forced
+  local keeps_its_time = (record.attempts or 0) == failure.attempts and not failure.pause
+    and not record.forced and not record.only_waits
   local earliest = keeps_its_time and record.due or 0
   record.due = failure.delay and math.max(now + failure.delay, earliest)
 
@@ -31,8 +32,10 @@ local function note_attempt(record, failure)
   record.clock_offset = channel.clock_offset ~= 0 and channel.clock_offset or nil
   record.crashes, record.crashed_alone, record.forced = nil, nil, nil
   if failure.fatal then record.fatal = (record.fatal or 0) + 1 end
-  record.awaits, record.called = nil, nil
-  if failure.delay and failure.awaits[1] then record.awaits, record.called = failure.awaits, failure.called or nil end
+  record.called = failure.delay and (failure.called or record.called or failure.attempts > 0) or nil
+  record.awaits = failure.delay and failure.awaits[1] and failure.awaits or nil
+  record.needs = failure.delay and failure.needs[1] and failure.needs or nil
+  record.only_waits = record.needs and not failure.called and not record.awaits or nil
 end
 
 -- A failure with no `delay` makes a dead letter.

@@ -58,7 +58,7 @@ local function take_one(batch, group, position, record, scheduled_kind)
   hand_out(batch, position, scheduled_kind or record and RECORDED or PLAIN, entry)
   batch.room = batch.room - #body_of(entry)
   if record then
-    record.source, record.early = SOURCES[scheduled_kind], (record.due or 0) > now
+    record.source, record.early = SOURCES[scheduled_kind], (record.due or 0) > now and not record.only_waits
     batch.records[#batch.records + 1] = {batch.count - 1, with_report(group, record)}
   end
 end
@@ -84,11 +84,29 @@ local function take_from(batch, group, set, highest_score, scheduled_kind, most)
   return take(batch, group, positions, scheduled_kind)
 end
 
--- Takes what was put aside for receivers that work again.
-local function take_resumed(batch, group, outages, most)
+-- Takes what was put aside for receivers that work again, or for needs that this consumer takes.
+local function take_resumed(batch, group, outages, request, most)
   for receiver, outage in pairs(outages) do
     if outage.over then most = most - take_from(batch, group, group.aside .. receiver, '+inf', ASIDE, most) end
   end
+  for _, need in ipairs(request.takes) do
+    most = most - take_from(batch, group, group.aside .. need, '+inf', ASIDE, most)
+  end
+end
+
+-- Takes one message for a receiver that is down: the newest that has had no first attempt, or else
+-- the group's probe, if that is due.
+local function take_trial(batch, group, outages, request, receiver)
+  local outage, aside = outages[receiver], group.aside .. receiver
+  if not outage or outage.over or places(batch) <= 0 then return end
+  local untried = count_untried(group, receiver)
+  if untried > 0 then return take(batch, group, call('ZRANGE', aside, untried - 1, untried - 1), ASIDE) end
+  if next_probe_at(outage, request) > now then return end
+  local records_before = #batch.records
+  take(batch, group, call('ZRANGE', aside, 0, 0), ASIDE)
+  if #batch.records == records_before then return end
+  batch.records[#batch.records][2].probes, outage.probed = receiver, now
+  save_outages(group, outages)
 end
 
 local function take_ready(batch, group, follow)
@@ -157,17 +175,15 @@ end
 -- Fills the batch, up to about 2 MiB. Retries and resumed messages go first as far as the request
 -- allows, and otherwise get the places that fresh ones leave.
 local function fetch(batch, group, state, request)
-  for _, receiver in ipairs(request.probes) do
-    if places(batch) > 0 then take(batch, group, choose_probe(group, receiver), ASIDE) end
-  end
+  for _, receiver in ipairs(request.trials) do take_trial(batch, group, state.outages, request, receiver) end
   local retries = take_from(batch, group, group.retry, now, RETRY, request.retries)
-  take_resumed(batch, group, state.outages, request.resumed)
+  take_resumed(batch, group, state.outages, request, request.resumed)
   take_ready(batch, group, request.follow)
 
   local cursor = state.cursor
   if batch.lookups > 0 then cursor = take_unread(batch, group, request, cursor) end
   if cursor == channel.added then
-    take_resumed(batch, group, state.outages, math.huge)
+    take_resumed(batch, group, state.outages, request, math.huge)
     if request.spare and retries == request.retries then take_from(batch, group, group.retry, now, RETRY) end
   end
   if cursor ~= state.cursor then call('HSET', group.state, 'cursor', cursor) end

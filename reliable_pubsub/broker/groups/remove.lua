@@ -5,6 +5,7 @@
 --#include lua/records
 --#include lua/retries
 --#include lua/rights
+--#include groups/erase
 local group = group_keys(args.group)
 local work_left, removed = 250, 0
 
@@ -41,11 +42,7 @@ end
 local function remove_group()
   for position in pairs(all_leased(group)) do drop(position) end
   local unread = channel.added - (call('HGET', group.state, 'cursor') or channel.added)
-  call('UNLINK', group.state, group.leases, group.leased_by, group.consumers)
-  call('UNLINK', group.idle, group.deployed, group.releases, group.starts)
-  call('ZREM', groups, group.name)
-  call('HSET', base .. ':removed', group.name, now)
-  change_roster('-' .. group.name)
+  erase_group(group)
   return removed + unread
 end
 

@@ -75,6 +75,8 @@ class GroupState(msgspec.Struct):
     blocked: list[BlockedKey] = []
     consumers: list[LiveConsumer] = []
     down: list[Down] = []
+    needs: list[tuple[str, int]] = []  # Each Lack's `need`, with the messages put aside for it.
+    has_stalled_release: bool = False  # It has lost the lead, since it finished nothing.
     pause: Paused | None = None
     skipped: int = 0
     discards: list[tuple[int, int]] = []  # Recent minutes, each with its count.

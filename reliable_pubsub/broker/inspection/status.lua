@@ -1,7 +1,6 @@
 -- Describes a channel and its groups, in a time that doesn't grow with the backlog.
 -- Arguments: backup_list.
 -- Returns a ChannelState as JSON.
---#include lua/lead
 --#include lua/records
 --#include lua/retries
 
@@ -23,14 +22,13 @@ local function backlog_since(group)
   return earliest < math.huge and earliest or nil
 end
 
-local function live_consumers(group, leases, lead)
+local function live_consumers(group, leases)
   local consumers = {}
   for i, name in ipairs(call('ZRANGE', group.leases, now, '+inf', 'BYSCORE')) do
-    local release = call('HGET', group.deployed, name)
     consumers[i] = {
       name = name,
       settings = cjson.decode(call('HGET', group.consumers, name)),
-      lacks = release and list(missing_from(release, lead)) or nil,
+      lacks = leases[name].lacks,
       waits_for = leases[name].waits_for,
       is_older = is_of_older_release(leases[name]),
     }
@@ -41,12 +39,21 @@ end
 local function receivers_down(group, outages)
   local down = {}
   for receiver, outage in pairs(outages) do
-    local waiting = outage.over and 0 or call('ZCARD', group.aside .. receiver)
+    local waiting = (outage.over or outage.is_need) and 0 or call('ZCARD', group.aside .. receiver)
     if waiting > 0 then
       down[#down + 1] = {receiver = receiver, error = outage.error, since = outage.since, waiting = waiting}
     end
   end
   return list(down)
+end
+
+local function needs_of(group, outages)
+  local needs = {}
+  for need, outage in pairs(outages) do
+    local waiting = outage.is_need and call('ZCARD', group.aside .. need) or 0
+    if waiting > 0 then needs[#needs + 1] = {need, waiting} end
+  end
+  return list(needs)
 end
 
 local function some_blocked_keys(group)
@@ -65,8 +72,8 @@ local function pause_of(group)
 end
 
 local function describe_group(group)
-  local lead, outages, skipped, discards, failures =
-    unpack(call('HMGET', group.state, 'lead', 'outages', 'skipped', 'discards', 'failures'))
+  local stalled, outages, skipped, discards, failures =
+    unpack(call('HMGET', group.state, 'stalled', 'outages', 'skipped', 'discards', 'failures'))
   local leases, in_flight = leases_of(group), 0
   for _, lease in pairs(leases) do
     for _ in pairs(lease.messages) do in_flight = in_flight + 1 end
@@ -87,8 +94,10 @@ local function describe_group(group)
     waiting_since = backlog_since(group),
     blocked_keys = call('SCARD', group.blocked),
     blocked = some_blocked_keys(group),
-    consumers = live_consumers(group, leases, lead),
+    consumers = live_consumers(group, leases),
     down = receivers_down(group, read_outages(outages)),
+    needs = needs_of(group, read_outages(outages)),
+    has_stalled_release = stalled and true,
     pause = pause_of(group),
   }
 end

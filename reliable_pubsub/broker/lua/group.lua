@@ -16,8 +16,6 @@ local function group_keys(name)
     leased_by = key .. ':held',
     consumers = key .. ':consumers',
     idle = key .. ':idle',
-    deployed = key .. ':deployed',
-    releases = key .. ':releases',
     starts = key .. ':starts',
     -- Positions that it has read and not finished.
     ready = key .. ':ready',
@@ -78,6 +76,13 @@ end
 
 local function is_alive(group, consumer)
   return (tonumber(call('ZSCORE', group.leases, consumer)) or 0) >= now
+end
+
+local function forget_consumer(group, consumer)
+  call('ZREM', group.idle, consumer)
+  call('HDEL', group.leased_by, consumer)
+  call('HDEL', group.consumers, consumer)
+  call('ZREM', group.leases, consumer)
 end
 
 -- Returns the consumer of every leased position.

@@ -77,7 +77,8 @@ if not convert_some_messages() then return 'more' end
 convert_leases()
 mend_cursor()
 rebuild_queues(group)
-call('HDEL', group.state, 'converted_to')
+call('UNLINK', group.state .. ':deployed', group.state .. ':releases')  -- How 0.2.0 chose its `lead`.
+call('HDEL', group.state, 'converted_to', 'lead')
 call('HSET', group.state, 'format', GROUP_FORMAT)
 call_consumers(group.name)
 return 'done'

@@ -1,11 +1,11 @@
 -- Frees the messages of one consumer that has died.
 -- Arguments: group, or nil for any; consumer, or nil for one whose lease has run out.
 -- Returns how many, or nil if there is no such consumer.
---#include lua/lead
 --#include lua/queues
 --#include lua/rate
 --#include lua/records
 --#include lua/rights
+--#include lua/wake
 
 -- A message that ran alone caused this crash, and also the earlier ones that made it run alone.
 local function charge_attempts(record)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from ...content.lacks import Lack
 from ...content.records import Delivery, Report
 from ...exceptions import Pause
 from ...message import Message
@@ -33,6 +34,8 @@ class ReceiverProgress(NamedTuple):
 
     succeeded: list[str]
     unfinished: list[str]  # They have failed, or were put aside.
+    owed: list[str] | None = None
+    passed_on: Sequence[str] = ()
 
     def report(self, error: str, receiver: str = "", trace: str = "", postponed: int = 0) -> Report:
         return Report(
@@ -42,6 +45,8 @@ class ReceiverProgress(NamedTuple):
             succeeded=self.succeeded,
             postponed=postponed,
             also_failed=[each for each in self.unfinished if each != receiver],
+            owed=self.owed,
+            passed_on=list(self.passed_on),
         )
 
 
@@ -51,11 +56,14 @@ class Attempt(msgspec.Struct):
     deliveries: list[Delivery]
     dedup_ttl: int | None = None  # As the last publisher had it.
     messages: Sequence[Message] = ()  # Of the deliveries that are not skipped.
+    receivers: Sequence[Receiver] | None = None  # Ours that it is owed to, once that is known.
     receiver: str = ""  # The one that is running.
     succeeded: tuple[str, ...] = ()
     errors: tuple[AttemptError, ...] = ()
     is_atomic: bool = False  # Middleware has opened a transaction around it.
-    left_out: tuple[str, ...] = ()  # Receivers that are down, or that this consumer lacks.
+    left_out: tuple[str, ...] = ()  # Receivers that are down.
+    lacks: Sequence[Lack] = ()
+    is_partial: bool = False  # Something is left for later, though nothing may have failed.
     probed: tuple[str, ...] = ()  # Receivers that are down, and are called all the same.
     contexts: Contexts | None = None  # None while all is well, which saves making a dict.
 
@@ -79,6 +87,14 @@ class Attempt(msgspec.Struct):
         if len(self.deliveries) == 1:
             succeeded += self.succeeded
         failed = [each.receiver.name for each in self.errors if each.receiver]
+        lacked = [each.receiver for each in self.lacks if each.receiver]
+        if self.receivers is None or (self.lacks and not lacked):
+            return ReceiverProgress(succeeded, earlier.unfinished, earlier.owed, earlier.passed_on)
+        ours = [each.name for each in self.receivers]
+        if len(self.deliveries) == 1:
+            ours = [name for name in ours if name not in self.succeeded]
+        owed = list(dict.fromkeys(ours + lacked))
+        was_tried = earlier.unfinished if earlier.owed is None else earlier.owed
+        passed_on = [name for name in lacked if name in earlier.passed_on or name not in was_tried]
         names = dict.fromkeys([*failed, interrupted, *self.left_out, *earlier.unfinished])
-        unfinished = [name for name in names if name and name not in succeeded]
-        return ReceiverProgress(succeeded, unfinished)
+        return ReceiverProgress(succeeded, [n for n in names if n in owed], owed, passed_on)

@@ -1,57 +1,49 @@
 """
 Notices that a receiver fails for every message, and says when it is still worth calling.
 
+First attempts go on, since they are the load that it would get anyway, and any may be of a good
+message among bad ones. Retries wait, but for the probes that Redis hands out.
+
 Like State, it does no I/O and reads no clock. Redis keeps the verdict for the whole group.
 """
 
 import math
-import re
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ...content.records import NO_RECORD, Delivery
+from ...broker.exchange import Down
+from ...content.records import Delivery
 
 FAILURES_IN_A_ROW = 10  # Of different messages.
-PROBE_INTERVAL = 1.0
-FRESH_FIRST = 0.1  # How long a due probe waits for a fresh message.
-LONGEST_PROBE = 30.0  # After that, another may start.
-MEMORY = 60.0  # For how long a success teaches us something.
-BYTES_COMPARED = 4096
-
-Traits = frozenset[bytes]
-
-_parts = re.compile(rb"[^,{}\[\]]+").findall
-_FIRST_TRY, _LATER_TRY = b"{first try}", b"{later try}"
-
-
-def _traits(delivery: Delivery) -> Traits:
-    """Return pieces such as `"tenant":42`, by which one sender's bad messages can be told."""
-    details = delivery.details
-    text = f"{details.headers},key={details.key},".encode() + delivery.body[:BYTES_COMPARED]
-    return frozenset([*_parts(text), _LATER_TRY if delivery.attempts else _FIRST_TRY])
+SHORTEST_GAP = 0.05  # Between the starts of two calls of a receiver that is down.
+LONGEST_CALL = 30.0  # After that, another may start.
 
 
 @dataclass(slots=True)
 class _Trouble:
     failed: set[int] = field(default_factory=set)  # Positions, since the last success.
-    shared: Traits | None = None  # What all those messages have.
     error: str = ""  # Set while the receiver counts as down.
-    probe_at: float = 0
-    ask_at: float = math.inf  # Never, while Redis has nothing put aside.
-    # Messages with these traits have failed while others succeed, so they go last for a while.
-    bad: Traits = frozenset()
-    bad_until: float = 0
+    call_at: float = 0  # It rests until then.
+    asked_until: float = 0  # A message that we have asked for is on its way.
+    # As Redis last told us.
+    has_untried: bool = False
+    probe_at: float = math.inf
+
+    @property
+    def ask_at(self) -> float:
+        return max(self.call_at, self.asked_until, 0 if self.has_untried else self.probe_at)
 
 
 class Breaker:
     """Serves one lane. Workers may read `troubles` without the lock, to see that there are none."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_burst: bool = False) -> None:
         self.troubles: dict[str, _Trouble] = {}  # By receiver.
+        self._is_burst = is_burst  # It makes one probe for each receiver, or it might never end.
+        self._probed: set[str] = set()
         self._lock = threading.Lock()
         self._findings: dict[str, str] = {}  # For Redis: an error, or "" after a success.
-        self._mixed_until: dict[str, float] = {}  # Good and bad messages look alike.
 
     # What the workers tell and ask.
 
@@ -60,62 +52,37 @@ class Breaker:
         trouble = self.troubles.get(receiver)
         return trouble.error if trouble else ""
 
-    def goes_last(self, receiver: str, delivery: Delivery, now: float) -> bool:
-        """Tell whether a fresh message is like those that fail, though the receiver is not down."""
-        trouble = self.troubles.get(receiver)
-        if not trouble or now > trouble.bad_until or delivery.record is not NO_RECORD:
-            return False
-        return trouble.bad <= _traits(delivery)
-
-    def probes(self, receiver: str, delivery: Delivery, now: float) -> bool:
-        """Tell whether to call a receiver that is down. If so, report the end to probed()."""
+    def lets_through(self, receiver: str, delivery: Delivery, now: float) -> bool:
+        """Tell whether to call a receiver that is down. If so, report the end to called()."""
         with self._lock:
-            if trouble := self.troubles.get(receiver):
-                # Each new kind that fails shrinks `shared`, so a real outage has only a few.
-                is_new_kind = trouble.shared is not None and not trouble.shared <= _traits(delivery)
-                if not is_new_kind and now < trouble.probe_at:
-                    return False
-                trouble.probe_at = now + LONGEST_PROBE
+            trouble, record = self.troubles.get(receiver), delivery.record
+            if trouble is None or record.forced:
+                return True
+            if record.probes == receiver:
+                self._probed.add(receiver)
+            elif not record.is_untried or now < trouble.call_at:
+                return False
+            trouble.call_at = now + LONGEST_CALL
             return True
 
-    def probed(self, receiver: str, took: float, now: float) -> None:
+    def called(self, receiver: str, took: float, now: float) -> None:
         with self._lock:
             if trouble := self.troubles.get(receiver):
-                # A slow failure must not take most of the other receivers' time.
-                trouble.probe_at = now + max(PROBE_INTERVAL - took, 2 * took)
+                # It rests for as long as it took, which leaves half of the time to others.
+                trouble.call_at = now + max(SHORTEST_GAP - took, took)
+                trouble.asked_until = 0
 
-    def succeeded(self, receiver: str, delivery: Delivery, now: float) -> bool:
-        """Return False if other kinds of message may still be failing."""
+    def succeeded(self, receiver: str) -> None:
         with self._lock:
-            if (trouble := self.troubles.pop(receiver, None)) is None:
-                return True
-            if trouble.error:
+            trouble = self.troubles.pop(receiver, None)
+            if trouble and trouble.error:
                 self._findings[receiver] = ""
-                trouble.bad = (trouble.shared or frozenset()) - {_FIRST_TRY, _LATER_TRY}
-                trouble.bad_until = now + MEMORY
-            if now > trouble.bad_until:
-                return True
-            if trouble.bad <= _traits(delivery):
-                self._mixed_until[receiver] = now + MEMORY
-                return True
-            self.troubles[receiver] = _Trouble(bad=trouble.bad, bad_until=trouble.bad_until)
-            return False
 
-    def failed(self, receiver: str, delivery: Delivery, error: str, now: float) -> None:
+    def failed(self, receiver: str, delivery: Delivery, error: str) -> None:
         with self._lock:
-            is_fresh = not (delivery.attempts or delivery.record.source)
-            is_mixed = now < self._mixed_until.get(receiver, 0) and not self.error_of(receiver)
-            if is_mixed and not is_fresh:
-                # Or one tenant's bad messages, which we can't tell from others, would keep it down.
-                self._mixed_until[receiver] = now + MEMORY
-                return
-            trouble, traits = self.troubles.setdefault(receiver, _Trouble()), _traits(delivery)
-            trouble.shared = traits if trouble.shared is None else trouble.shared & traits
-            if trouble.bad and trouble.bad <= traits:
-                trouble.bad_until = now + MEMORY
+            trouble = self.troubles.setdefault(receiver, _Trouble())
             if not trouble.error:
                 trouble.failed.add(delivery.position)
-                trouble.probe_at = now + PROBE_INTERVAL
             if trouble.error or len(trouble.failed) >= FAILURES_IN_A_ROW:
                 trouble.error = self._findings[receiver] = error
 
@@ -123,32 +90,42 @@ class Breaker:
 
     @property
     def ask_at(self) -> float:
-        """When to ask Redis for a message to probe with."""
-        troubles = list(self.troubles.values())
-        return min([max(t.probe_at + FRESH_FIRST, t.ask_at) for t in troubles], default=math.inf)
+        """When to ask Redis for a message that was put aside."""
+        return min([each.ask_at for each in list(self.troubles.values())], default=math.inf)
+
+    @property
+    def has_untried(self) -> bool:
+        return any(each.has_untried for each in list(self.troubles.values()))
 
     def findings(self) -> dict[str, str]:
         return self._findings.copy()
 
-    def take_due_probes(self, now: float) -> list[str]:
+    def take_due(self, now: float) -> list[str]:
+        """Return the receivers that are down, and for which to fetch a message now."""
         with self._lock:
-            due = []
-            for receiver, trouble in self.troubles.items():
-                if max(trouble.probe_at + FRESH_FIRST, trouble.ask_at) <= now:
-                    trouble.ask_at = now + PROBE_INTERVAL / 2
-                    due.append(receiver)
+            due = [receiver for receiver, each in self.troubles.items() if each.ask_at <= now]
+            for receiver in due:
+                self.troubles[receiver].asked_until = now + SHORTEST_GAP
             return due
 
-    def replied(self, sent: Mapping[str, str], down: Sequence[tuple[str, int, str]]) -> None:
+    def note_gone(self, receiver: str) -> None:
+        """No consumer could end its outage, so its messages must be judged anew."""
+        with self._lock:
+            self._findings[receiver] = ""
+
+    def replied(self, sent: Mapping[str, str], down: Sequence[Down], now: float) -> None:
         """Take the group's verdict, except where we have found out more since."""
         with self._lock:
             self._findings = {r: e for r, e in self._findings.items() if sent.get(r) != e}
-            for receiver in self.troubles.keys() - {each[0] for each in down} - set(self._findings):
-                if (trouble := self.troubles[receiver]).error:
-                    self.troubles[receiver] = _Trouble(bad=trouble.bad, bad_until=trouble.bad_until)
-            for receiver, waiting, error in down:
-                if self._findings.get(receiver) != "":
-                    trouble = self.troubles.setdefault(receiver, _Trouble())
-                    trouble.error = trouble.error or error
-                    asked = 0 if trouble.ask_at == math.inf else trouble.ask_at
-                    trouble.ask_at = asked if waiting else math.inf
+            still_down = {each.receiver for each in down} | set(self._findings)
+            for receiver in self.troubles.keys() - still_down:
+                if self.troubles[receiver].error:
+                    del self.troubles[receiver]
+            for each in down:
+                if self._findings.get(each.receiver) == "":
+                    continue
+                trouble = self.troubles.setdefault(each.receiver, _Trouble())
+                trouble.error = trouble.error or each.error
+                trouble.has_untried = each.untried > 0
+                may_probe = each.waiting and not (self._is_burst and each.receiver in self._probed)
+                trouble.probe_at = now + each.probe_in / 1000 if may_probe else math.inf

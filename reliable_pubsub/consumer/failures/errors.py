@@ -21,6 +21,10 @@ class ReceiverGone(Exception):
     """No consumer has the receiver that has yet to handle the message."""
 
 
+class UnlistedEvent(Exception):
+    """No consumer has come to list the message's type in its EVENTS."""
+
+
 class NoReceiver(Exception):
     """The group's last receiver on the channel has been disconnected."""
 
@@ -30,7 +34,7 @@ class DatabaseDown(Exception):
 
 
 # These make a dead letter at once.
-FINAL = (Reject, Unreadable, Crashed, ReceiverGone)
+FINAL = (Reject, Unreadable, Crashed, ReceiverGone, UnlistedEvent)
 # These are no fault of the message, so they cost it no attempt.
 OUTAGES = (NoReceiver, DatabaseDown, LogUnavailable)
 

@@ -1,18 +1,27 @@
 """Judges a route's attempts that did not finish, and follows which of its receivers are down."""
 
-from collections.abc import Collection
+from collections import Counter
 from time import monotonic
 
 import msgspec
 
+from ...content.lacks import Fate, Lack
 from ...content.records import Delivery, Failure
 from ...signals import Receiver
 from ...telemetry.log import Outage, brief, describe
 from ..routes import Route
 from . import policy, waits
 from .attempt import Attempt, AttemptError, ReceiverProgress
-from .breaker import Breaker
-from .errors import OUTAGES, Crashed, DatabaseDown, ReceiverGone, is_conflict, suggests_outage
+from .breaker import FAILURES_IN_A_ROW, Breaker
+from .errors import (
+    OUTAGES,
+    Crashed,
+    DatabaseDown,
+    ReceiverGone,
+    UnlistedEvent,
+    is_conflict,
+    suggests_outage,
+)
 
 
 class Judge:
@@ -21,6 +30,7 @@ class Judge:
         self.breaker = breaker or Breaker()
         self.outage = Outage(f"Channel {route.channel.name} waits")
         self.down: dict[str, Outage] = {}  # The receivers that the log has been told are down.
+        self._successes = Counter[str]()  # Theirs, in a row.
         self._route = route
         self._uses_breaker = breaker is not None
         self._has_middleware = has_middleware
@@ -28,14 +38,11 @@ class Judge:
     def without_those_down(self, attempt: Attempt, receivers: list[Receiver]) -> list[Receiver]:
         delivery, breaker = attempt.deliveries[0], self.breaker
         down = [each.name for each in receivers if self.is_down(each.name)]
-        probed = down if delivery.record.forced else []
-        probed = probed or [n for n in down if breaker.probes(n, delivery, delivery.started_at)]
+        probed = [n for n in down if breaker.lets_through(n, delivery, delivery.started_at)]
         attempt.probed = tuple(down if probed and self._route.channel.db_log else probed)
-        attempt.left_out += tuple(name for name in down if name not in attempt.probed)
-        if len(attempt.deliveries) == 1:
-            others = [each.name for each in receivers if each.name not in down]
-            now = delivery.started_at
-            attempt.left_out += tuple(n for n in others if breaker.goes_last(n, delivery, now))
+        attempt.left_out = tuple(name for name in down if name not in attempt.probed)
+        if attempt.left_out:
+            attempt.is_partial = True
         return [each for each in receivers if each.name not in attempt.left_out]
 
     def is_down(self, name: str) -> bool:
@@ -45,24 +52,30 @@ class Judge:
             self.down.setdefault(name, outage).failed(text)
         return bool(error)
 
-    def succeeded(self, name: str, delivery: Delivery) -> None:
-        is_well = self.breaker.succeeded(name, delivery, monotonic())
-        if is_well and (outage := self.down.pop(name, None)):
-            outage.ended()
+    def succeeded(self, name: str) -> None:
+        self.breaker.succeeded(name)
+        if name in self.down:
+            # Among bad messages each good one ends an outage, which must not fill the log.
+            self._successes[name] += 1
+            if self._successes[name] >= FAILURES_IN_A_ROW and (outage := self.down.pop(name, None)):
+                outage.ended()
 
     def probed(self, attempt: Attempt) -> None:
         now = monotonic()
         for name in attempt.probed:
-            self.breaker.probed(name, now - attempt.deliveries[0].started_at, now)
+            self.breaker.called(name, now - attempt.deliveries[0].started_at, now)
 
-    def verdict(self, attempt: Attempt, deployed: Collection[str] = ()) -> Failure:
-        """Judge the first delivery. `deployed` has the receivers of all the group's consumers."""
+    def verdict(self, attempt: Attempt) -> Failure:
+        """Judge the first delivery."""
         if attempt.errors:
-            return self._of_errors(attempt)
-        failure = self._of_left_out(attempt, deployed)
-        failure.started = bool(attempt.receiver)
-        has_failed_before = bool(attempt.deliveries[0].record.cause)
-        failure.keeps_cause = has_failed_before and bool(failure.awaits) and not failure.started
+            failure = self._of_errors(attempt)
+        else:
+            failure = self._of_partial(attempt)
+            failure.started = bool(attempt.receiver)
+            has_failed = not attempt.deliveries[0].record.is_untried
+            has_cause = has_failed and bool(attempt.deliveries[0].record.cause)
+            failure.keeps_cause = has_cause and bool(failure.awaits) and not failure.started
+        failure.needs = [each.need for each in attempt.lacks if each.fate is not Fate.DEAD]
         return failure
 
     def _of_errors(self, attempt: Attempt) -> Failure:
@@ -96,21 +109,32 @@ class Judge:
         receiver, exception = error
         if receiver and self._uses_breaker and suggests_outage(exception):
             text = brief(describe(exception), 300)
-            self.breaker.failed(receiver.name, delivery, text, monotonic())
+            self.breaker.failed(receiver.name, delivery, text)
+            self._successes[receiver.name] = 0
 
-    def _of_left_out(self, attempt: Attempt, deployed: Collection[str]) -> Failure:
+    def _of_partial(self, attempt: Attempt) -> Failure:
         delivery = attempt.deliveries[0]
         progress = attempt.progress(delivery)
-        own = {each.name for each in self._route.receivers()}
-        down = [name for name in attempt.left_out if name in own]
-        if down:
-            return waits.put_aside(delivery, down, progress)
-        elsewhere = [name for name in attempt.left_out if name in deployed]
-        if elsewhere:
-            return waits.leave_to_peer(delivery, elsewhere[0], progress)
-        names = ", ".join(attempt.left_out)
-        gone = ReceiverGone(f"{names} has yet to handle it, and no consumer has that receiver")
+        if delivery.is_behind:
+            return waits.follow_old_group(delivery, progress)
+        if attempt.left_out:
+            return waits.put_aside(delivery, attempt.left_out, progress)
+        lack = min(attempt.lacks, key=lambda each: list(Fate).index(each.fate))
+        if lack.fate in (Fate.PEER, Fate.AWAITED):
+            return waits.leave_to_peer(delivery, lack, progress)
+        has_run_out = delivery.report.is_held and delivery.record.source == "retry"
+        if lack.fate is Fate.HELD and not has_run_out:
+            return waits.hold(self._route.channel, delivery, lack, progress)
+        return self._give_up(attempt, lack, progress)
+
+    def _give_up(self, attempt: Attempt, lack: Lack, progress: ReceiverProgress) -> Failure:
+        delivery = attempt.deliveries[0]
+        error: Exception = UnlistedEvent(f"no consumer lists the event type {lack.event!r}")
+        if lack.receiver:
+            names = ", ".join(each.receiver for each in attempt.lacks)
+            error = ReceiverGone(f"{names} has yet to handle it, and no consumer has that receiver")
+            progress = progress._replace(unfinished=[lack.receiver], passed_on=())
         if self._route.channel.db_log:  # The others have not run either, so a replay must run them.
             progress = ReceiverProgress([], [])
         message = attempt.messages[0] if attempt.messages else delivery.message(delivery.body)
-        return policy.decide(self._route, delivery, message, [AttemptError(None, gone)], progress)
+        return policy.decide(self._route, delivery, message, [AttemptError(None, error)], progress)

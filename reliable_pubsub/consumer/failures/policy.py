@@ -75,8 +75,9 @@ def decide(
         failure.awaits = [name for name in progress.unfinished if name in down]
 
     ran_before_its_time = delivery.record.early and delivery.record.source
-    if ran_before_its_time and may_be_outage and not failure.fatal:
-        # An outage has brought it forward, which must not use its attempts up any faster.
+    is_trial = is_probe and delivery.record.is_untried
+    if (ran_before_its_time or is_trial) and may_be_outage and not failure.fatal:
+        # An outage must not use its attempts up: it was brought forward, or was bound to fail.
         failure.attempts = delivery.attempts
         failure.delay = 0
         return failure

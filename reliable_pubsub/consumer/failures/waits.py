@@ -4,6 +4,8 @@ import logging
 import random
 from collections.abc import Sequence
 
+from ...conf import Channel
+from ...content.lacks import Lack
 from ...content.records import Delivery, Failure
 from ...runtime.backoff import backoff
 from ...telemetry.log import about, brief, describe, logger
@@ -14,7 +16,10 @@ LONGEST_POSTPONEMENT = 30
 SHORTEST_PAUSE = 0.1  # Or `Retry-After: 0` would make a busy loop.
 FIRST_CONFLICT_WAIT = 0.01
 LASTING_CONFLICT = 8  # From so many in a row, each is logged as a warning.
-PEER_WAIT = 1.0  # For a consumer that has the receiver which this one lacks.
+LONGEST_HOLD = 365 * 86400
+PEER_WAIT = 60.0  # A consumer that has the receiver takes the message sooner.
+FIRST_HANDOVER_WAIT = 0.05
+LONGEST_HANDOVER_WAIT = 3.0
 
 
 def put_aside(delivery: Delivery, down: Sequence[str], progress: ReceiverProgress) -> Failure:
@@ -23,9 +28,35 @@ def put_aside(delivery: Delivery, down: Sequence[str], progress: ReceiverProgres
     return Failure(delivery.attempts, 0, report, awaits=down, called=False)
 
 
-def leave_to_peer(delivery: Delivery, receiver: str, progress: ReceiverProgress) -> Failure:
-    report = progress.report(f"Not called yet: it waits for a consumer with {receiver}", receiver)
-    return Failure(delivery.attempts, PEER_WAIT * random.uniform(0.5, 1), report, called=False)
+def leave_to_peer(delivery: Delivery, lack: Lack, progress: ReceiverProgress) -> Failure:
+    report = progress.report(f"Not called yet: it waits for a consumer with {lack}", lack.receiver)
+    return Failure(delivery.attempts, PEER_WAIT, report, called=False)
+
+
+def hold(channel: Channel, delivery: Delivery, lack: Lack, progress: ReceiverProgress) -> Failure:
+    """Wait for a release that can run it, for as long as the channel's retries would last."""
+    report = progress.report(f"Held: no consumer has {lack}", lack.receiver)
+    report.is_held = True
+    retries = max(channel.max_attempts - 1, 1)
+    growing = range(1, min(retries, 64) + 1)
+    delays = [backoff(each, channel.retry_delay, channel.retry_max_delay) for each in growing]
+    delay = min(sum(delays) + (retries - len(delays)) * delays[-1], LONGEST_HOLD)
+    return Failure(delivery.attempts, delay, report, called=False)
+
+
+def follow_old_group(delivery: Delivery, progress: ReceiverProgress) -> Failure:
+    """A receiver has changed group, and must first get its key's messages in the old one."""
+    times = min(delivery.report.postponed + 1, 7)  # By then the delay is at its longest.
+    text = "Not called yet: a receiver's previous group has earlier messages of its key"
+    delay = backoff(times, FIRST_HANDOVER_WAIT, LONGEST_HANDOVER_WAIT)
+    return Failure(delivery.attempts, delay, progress.report(text, postponed=times), called=False)
+
+
+def halve(delivery: Delivery, size: int, progress: ReceiverProgress) -> Failure:
+    """Its batch of `size` has failed. It is fetched again, so that RATE_LIMIT counts that too."""
+    report = progress.report("Its batch has failed, and is tried in halves")
+    report.part = (size + 1) // 2
+    return Failure(delivery.attempts, 0, report, called=False)
 
 
 def postpone(

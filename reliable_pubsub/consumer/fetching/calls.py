@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ...broker import exchange
 from ...content.records import NO_RECORD, Delivery
+from . import standing
 from .lane import Lane, Shard
 from .phase import Phase
 from .places import Places
@@ -34,6 +35,7 @@ class Calls:
         self.fetched = 0  # Messages.
         self.reconnects = 0  # Replies that came after an error.
         self.error: Exception | None = None  # The last that a second try did not mend.
+        self.is_replaced = False  # We stop only to make way for a process with the same code.
         self._lease = lease
         self._heartbeat = heartbeat
         self._places = places
@@ -89,20 +91,20 @@ class Calls:
         lane.supply.note_call()
         lane.news.note_call()
         lane.shard.renew_last(lane, at=now + self._heartbeat)
-        request = self._request(lane, alone, phase, now)
+        request = self._request(lane, alone, phase)
         if fetches:
             self._turns.ask_for_messages(lane, request, now)
         return CallPart(lane, request, handled, lane.heard.added, lane.heard.held)
 
-    def _request(self, lane: Lane, alone: int | None, phase: Phase, now: float) -> exchange.Request:
+    def _request(self, lane: Lane, alone: int | None, phase: Phase) -> exchange.Request:
         contact, news = lane.contact, lane.news
         return exchange.request(
             lane.channel,
             number=next(self._numbers),
             lease=self._lease,
             is_first=not contact.has_had_reply,
-            age=int((now - contact.joined_at) * 1000),
-            receivers=lane.receivers,
+            standing=standing.of(lane, self._lease, self._places.is_burst, self.is_replaced),
+            unlisted=lane.unlisted.untold[:],
             done=news.finished[:],
             skipped=news.skipped[:],
             failed=[stored for stored, _ in news.failed],
@@ -134,7 +136,9 @@ class Calls:
         lane.heard.note_reply(reply)
         lane.supply.note_reply(reply, now)
         if sent.outages or reply.down or lane.breaker.troubles:
-            lane.breaker.replied(sent.outages, reply.down)
+            self._note_outages(lane, sent, reply, now)
+        self._note_plan(lane, reply, phase)
+        lane.unlisted.note_told(sent.unlisted)
 
         if reply.lost:
             places.give_back(lane)
@@ -145,6 +149,29 @@ class Calls:
             places.close_batch(lane, now)
         self._turns.note_reply(lane, has_fetched=sent.want > 0)
         self._hold_back(lane, sent)
+
+    def _note_outages(
+        self, lane: Lane, sent: exchange.Request, reply: exchange.Reply, now: float
+    ) -> None:
+        plan = lane.planner.plan()
+        lane.breaker.replied(sent.outages, [e for e in reply.down if plan.has(e.receiver)], now)
+        if reply.deployment:  # The plan may not know who is at work.
+            return
+        for each in reply.down:
+            if not (plan.has(each.receiver) or plan.lineup.is_at_work(each.receiver)):
+                lane.breaker.note_gone(each.receiver)
+                lane.shard.renew_now(lane)
+
+    def _note_plan(self, lane: Lane, reply: exchange.Reply, phase: Phase) -> None:
+        planner, deployment = lane.planner, reply.deployment
+        takes = [need for need in reply.needs if planner.plan().takes(need)]
+        lane.heard.note_plan(is_planned=deployment is None, takes=takes)
+        if takes and not reply.held:
+            lane.supply.note_available()
+        if deployment and phase < Phase.STOPPING:
+            lane.shard.renew_now(lane)
+            if planner.deployment is not deployment or planner.plan().stands_by:
+                self._places.give_back(lane)
 
     def _note_contact(
         self, lane: Lane, sent: exchange.Request, reply: exchange.Reply, now: float

@@ -13,7 +13,7 @@ from ...telemetry.log import Outage
 from ...transport.client import get_client
 from ...transport.link import SILENCE
 from ...transport.subscription import Subscription
-from . import reply_log
+from . import reply_log, standing
 from .calls import CallPart
 from .jobs import Job
 from .lane import Lane, Shard
@@ -143,12 +143,22 @@ class Exchanger:
             return raw
         self._outage.ended(lane)
         reply = exchange.parse(lane.channel.name, raw)
+        if reply.is_vacated:
+            reply_log.note_vacated(part)
+            return reply
+        reply_log.note_new_events(part, reply)
         reply_log.note_losses(part, reply)
         reply_log.note_hold_up(part, reply)
         if reply.missed is not None:
             roster.log_registration(lane.channel, lane.group, reply.missed)
         # Restore any group that Redis has forgotten before a message runs, or it would miss that.
         roster.keep_up(lane.channel, reply.roster_version, monotonic() + SILENCE)
+        if reply.deployment and not part.request.stopping:
+            try:
+                standing.adopt(lane, reply.deployment, monotonic() + SILENCE)
+            except BrokerError as error:
+                self._outage.failed(error, lane)
+                return error
         if reply.held == constants.HELD_BY_CONVERSION:
             return self._convert(lane, reply)
         return reply

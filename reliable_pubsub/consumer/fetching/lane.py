@@ -1,15 +1,15 @@
 """A consumer's state for one channel and group, and for the lanes of one Redis server."""
 
-import json
 import math
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from ...content.records import Delivery
+from ..deploys.plan import Planner
 from ..failures.breaker import Breaker
 from ..routes import Route
-from .lane_records import Contact, Estimates, Heard, Leased, News, Placement, Supply, Work
+from .lane_records import Contact, Estimates, Heard, Leased, News, Placement, Supply, Unlisted, Work
 
 # A message starts only this soon after a reply, which bounds what a crash can repeat.
 START_WINDOW = 0.003
@@ -26,13 +26,16 @@ SHARD_PATIENCE = 0.02
 class Lane:
     """A route as one consumer serves it. Only State and its parts change it."""
 
-    def __init__(self, route: Route, shard: "Shard") -> None:
+    def __init__(
+        self, route: Route, shard: "Shard", *, is_burst: bool = False, is_guest: bool = False
+    ) -> None:
         self.route = route
         self.shard = shard
         self.channel = route.channel
         self.group = route.group
         self.batching = route.batching
-        self.receivers = json.dumps(sorted(route.release()))  # Their names at the start.
+        self.is_guest = is_guest  # We serve the group only since a receiver moves in or out.
+        self.planner = Planner(route)
         has_slack = self.channel.db_log and not self.channel.rate_limit
         self._slack = LOGGED_SLACK if has_slack else 1
 
@@ -44,7 +47,8 @@ class Lane:
         self.supply = Supply()
         self.contact = Contact()
         self.heard = Heard()
-        self.breaker = Breaker()
+        self.breaker = Breaker(is_burst=is_burst)
+        self.unlisted = Unlisted()
 
     @property
     def has_news(self) -> bool:
@@ -88,7 +92,7 @@ class Lane:
         self.estimates.note_ran(done)
         handled = list(self.leased.messages.intersection(done))
         self.leased.drop(handled)
-        self.news.note_finished(handled, may_skip=bool(self.channel.events))
+        self.news.note_finished(handled)
         return handled
 
     def release(self, deliveries: Sequence[Delivery]) -> None:

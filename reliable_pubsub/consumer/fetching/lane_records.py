@@ -17,6 +17,7 @@ from ...runtime.backoff import backoff
 
 SURE_PART_OF_LEASE = 0.8  # The rest is a margin, since Redis times the lease and we don't.
 FIRST_CALL_RETRY = 0.02
+MOST_UNLISTED = 100
 
 
 @dataclass(slots=True)
@@ -158,10 +159,9 @@ class News:
     def asks_for_pause(self) -> bool:
         return any(failure.pause is not None for _, failure in self.failed)
 
-    def note_finished(self, deliveries: Sequence[Delivery], *, may_skip: bool) -> None:
+    def note_finished(self, deliveries: Sequence[Delivery]) -> None:
         self.finished += [each.position for each in deliveries]
-        if may_skip:
-            self.skipped += [each.position for each in deliveries if each.skipped]
+        self.skipped += [each.position for each in deliveries if each.skipped]
 
     def note_failed(self, delivery: Delivery, failure: Failure) -> None:
         self.failed.append((exchange.Failed.of(delivery.position, failure), failure))
@@ -197,6 +197,9 @@ class Supply:
         self.woken = True
         self.limited_until = 0
 
+    def note_available(self) -> None:
+        self.available = True
+
     def look_by(self, at: float) -> None:
         self.look_at = min(self.look_at, at)
 
@@ -218,7 +221,6 @@ class Supply:
 class Contact:
     """How the lane's calls to Redis have fared, and for how long its lease is safe."""
 
-    joined_at: float = math.inf  # When the first call was sent.
     sent_at: float = 0
     replied_at: float = 0
     confirmed: int = 0  # The number of the last call that had a reply.
@@ -234,7 +236,6 @@ class Contact:
 
     def note_call(self, now: float) -> None:
         self.sent_at = now
-        self.joined_at = min(self.joined_at, now)
 
     def note_error(self, now: float, heartbeat: float) -> None:
         self.errors += 1
@@ -268,21 +269,38 @@ class Contact:
 
 @dataclass(slots=True)
 class Heard:
-    """What Redis has told us of the channel and the group. A worker may read `deployed`."""
+    """What Redis has told us of the channel and the group."""
 
     added: int | None = None  # Messages ever admitted. None before the first reply.
     dedup_ttl: int | None = None  # As the last publisher had it.
     held: str = ""  # Why nothing may start, if so.
     peer_expired: bool = False  # Another consumer's lease has run out.
-    took_lead: bool = False  # At some time, from consumers with other receivers.
-    deployed: frozenset[str] = frozenset()  # The receivers of all the group's consumers.
+    is_planned: bool = False  # The lane's plan is for the deployment that Redis has.
+    takes: Sequence[str] = ()  # The needs that messages are put aside for, and that we take.
 
     def note_reply(self, reply: exchange.Reply) -> None:
         self.added = reply.added
         self.dedup_ttl = reply.dedup_ttl
         self.held = reply.held
         self.peer_expired = bool(reply.peer_expired)
-        if reply.took_lead:
-            self.took_lead = True
-        if reply.deployed:  # Most replies leave them out.
-            self.deployed = reply.deployed
+
+    def note_plan(self, *, is_planned: bool, takes: Sequence[str]) -> None:
+        self.is_planned = is_planned
+        self.takes = takes
+
+
+@dataclass(slots=True)
+class Unlisted:
+    """The event types that we have skipped for not listing them. Workers note them with no lock."""
+
+    seen: set[str] = field(default_factory=set)
+    untold: list[str] = field(default_factory=list)  # Redis knows which are new to the group.
+
+    def note(self, event: str) -> None:
+        event = event[:200]
+        if event not in self.seen and len(self.seen) < MOST_UNLISTED:
+            self.seen.add(event)
+            self.untold.append(event)
+
+    def note_told(self, events: Sequence[str]) -> None:
+        del self.untold[: len(events)]

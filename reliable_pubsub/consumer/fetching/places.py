@@ -32,7 +32,7 @@ class Places:
         # Two ordered sets. An idle lane is in neither, so it adds nothing to a message's cost.
         self.queued: dict[Lane, None] = {}  # Their messages may start. The longest wait is first.
         self.gathering: dict[Lane, None] = {}  # Their queue is a batch that may yet grow.
-        self._is_burst = is_burst
+        self.is_burst = is_burst
         self._jobs: set[Job] = set()
         self._announcements: deque[Announcement] = deque()  # These wait for a place.
         self._moved_at = 0.0  # When a message was last seen to start or end.
@@ -98,7 +98,7 @@ class Places:
             return
         self._enqueue(lane, fetched)
         if lane.batching:
-            wait = 0 if self._is_burst else lane.batching.wait
+            wait = 0 if self.is_burst else lane.batching.wait
             placement.batch_due = min(placement.batch_due, now + wait)
             placement.filled_at = max(now, placement.batch_due)
             self.gathering[lane] = None

@@ -36,10 +36,23 @@ def note_hold_up(part: CallPart, reply: exchange.Reply) -> None:
         level, text = _HOLD_UPS[reply.held]
         logger.log(level, text, group, name, extra=about(name))
     elif reply.held:
-        text = "Standing by for group %s on %s: newer consumers have receivers, and this one %s."
+        text = "Standing by for group %s on %s: its receivers must run together, and this one %s."
         logger.info(text, group, name, reply.held, extra=about(name))
     else:
         logger.info("Group %s goes on with %s.", group, name, extra=about(name))
+
+
+def note_vacated(part: CallPart) -> None:
+    name = part.lane.channel.name
+    text = "Group %s on %s is gone, since its receivers have moved to other groups."
+    logger.info(text, part.lane.group, name, extra=about(name))
+
+
+def note_new_events(part: CallPart, reply: exchange.Reply) -> None:
+    name = part.lane.channel.name
+    for event in reply.new_events:
+        text = "Group %s skips the events of type %r on %s, since EVENTS doesn't list it."
+        logger.warning(text, part.lane.group, event, name, extra=about(name))
 
 
 def note_losses(part: CallPart, reply: exchange.Reply) -> None:

@@ -42,13 +42,18 @@ class State:
         with self._lock:
             for route, key in routes:
                 shard = self._shard(key)
-                shard.add(Lane(route, shard))
+                shard.add(Lane(route, shard, is_burst=self._places.is_burst))
             return list(self._shards.values())
 
     def start(self) -> None:
         """Begin to fetch, or look at every lane again."""
         with self._lock:
             self._enter(Phase.RUNNING)
+
+    def expect_replacement(self) -> None:
+        """Call this before stop(), so that our receivers are still owed messages meanwhile."""
+        with self._lock:
+            self._calls.is_replaced = True
 
     def stop(self) -> None:
         with self._lock:
@@ -96,7 +101,13 @@ class State:
                     self._calls.note_error(lane, reply, now)
                 else:
                     self._calls.note_reply(part, reply, self.phase, now)
-                if part.request.leaving and not lane.news.has_outcomes:
+                    if reply.deployment and self.phase < Phase.STOPPING:
+                        self._join_as_guest(lane)
+                if isinstance(reply, exchange.Reply) and reply.is_vacated:
+                    self._places.give_back(lane)
+                    self._turns.drop(lane)
+                    self._detach(lane)
+                elif part.request.leaving and not lane.news.has_outcomes:
                     self._detach(lane)
                 else:
                     lane.shard.update_busy(lane)
@@ -237,6 +248,13 @@ class State:
         self.phase = max(self.phase, phase)
         for shard in self._shards.values():
             shard.renew_all_now()
+
+    def _join_as_guest(self, lane: Lane) -> None:
+        """Serve the service's other groups too, while receivers move in or out of them."""
+        served = {each.group for each in self._lanes() if each.channel is lane.channel}
+        for group in sorted(set(lane.planner.plan().groups_to_serve()) - served):
+            route = lane.route.sibling(group)
+            lane.shard.add(Lane(route, lane.shard, is_burst=self._places.is_burst, is_guest=True))
 
     def _give_back_unrun(self, lane: Lane, unrun: Sequence[Delivery]) -> None:
         """Give back what a run has taken and not started, and the queue that is behind it."""

@@ -27,6 +27,9 @@ class FetchTurns:
     def line_up(self, lane: Lane) -> None:
         self._line.setdefault(lane)
 
+    def drop(self, lane: Lane) -> None:
+        self._line.pop(lane, None)
+
     def next(self, shard: Shard, now: float) -> tuple[Lane | None, float]:
         """Return the shard's lane that is to fetch now, or else None and when to ask again."""
         ask_again_at = math.inf
@@ -47,8 +50,12 @@ class FetchTurns:
         return None, ask_again_at
 
     def has_due_lane(self, now: float) -> bool:
-        """Tell whether any lane has messages to fetch, if only once RATE_LIMIT allows."""
-        return any(lane.fetch_at <= max(now, lane.supply.limited_until) for lane in self._line)
+        """Tell whether any lane has messages to fetch, if only once a limit on its pace allows."""
+        return any(
+            lane.fetch_at <= max(now, lane.supply.limited_until)
+            or (lane.breaker.has_untried and not lane.heard.held)
+            for lane in self._line
+        )
 
     def ask_for_messages(self, lane: Lane, request: exchange.Request, now: float) -> None:
         request.want = self._places.room(lane, now)
@@ -56,7 +63,8 @@ class FetchTurns:
         request.resumed = self._resumed.allowance(PREFETCH, now)
         request.spare = not self._others_have_fresh(lane, now)
         if lane.breaker.troubles:
-            request.probes = lane.breaker.take_due_probes(now)
+            request.trials = lane.breaker.take_due(now)
+        request.takes = lane.heard.takes
         has_one_run = self._places.concurrency == 1 or lane.batching is not None
         one_run_is_best = lane.estimates.pace < SERIAL_PACE and lane.placement.runs <= 1
         request.follow = has_one_run or one_run_is_best

@@ -19,6 +19,7 @@ class BatchParts:
     def __init__(self, dispatcher: Dispatcher, deliveries: Part) -> None:
         self._judge = dispatcher.judge
         self._route = route = dispatcher.route
+        self._plan = dispatcher.planner.plan()
         self._is_ordered = route.channel.ordering_key is not None
         self._has_class_senders = any(isinstance(each.sender, type) for each in route.receivers())
         self._middleware = middleware.configured()
@@ -27,10 +28,13 @@ class BatchParts:
     def __iter__(self) -> Iterator[Part]:
         while self._parts:
             part = self._parts.popleft()
-            if len(part) > 1 and self._is_receiver_down():
-                self._parts.appendleft(part[1:])  # A probe is one message.
-                part = part[:1]
+            if (most := self._most_at_once(part)) < len(part):
+                self._parts.appendleft(part[most:])
+                part = part[:most]
             yield part
+
+    def could_halve(self, failed: Attempt) -> bool:
+        return len(failed.deliveries) > 1 and bool(failed.errors) and not failed.stops_all
 
     def try_in_halves(self, failed: Attempt) -> bool:
         """Return False if halving would not help. Then the failure is its first message's."""
@@ -57,8 +61,15 @@ class BatchParts:
         self._parts.clear()
         return unrun
 
-    def _is_receiver_down(self) -> bool:
-        return any(self._judge.is_down(each.name) for each in self._route.receivers())
+    def _most_at_once(self, part: Part) -> int:
+        if any(self._judge.is_down(each.name) for each in self._route.receivers()):
+            return 1
+        first = part[0]
+        return (first.record.report and first.report.part) or len(part)
+
+    def _is_plain(self, delivery: Delivery) -> bool:
+        has_history = delivery.record.report or delivery.is_behind
+        return delivery.position > self._plan.plain_after and not has_history
 
     def _take_key(self, key: str) -> Part:
         taken = [each for each in chain(*self._parts) if _key(each) == key]
@@ -70,7 +81,8 @@ class BatchParts:
         """Put each message in the last part of its kind, unless order demands a later one."""
         # The log can't take an id twice at once, and a receiver would not expect it.
         has_repeats = len({each.id for each in deliveries}) < len(deliveries)
-        if not (self._has_class_senders or self._middleware or has_repeats):
+        is_mixed = self._has_class_senders or self._middleware or has_repeats
+        if not is_mixed and all(map(self._is_plain, deliveries)):
             return [deliveries]
         parts: list[Part] = []
         last_of_kind: dict[Hashable, int] = {}  # These three hold indexes into `parts`.
@@ -95,14 +107,23 @@ class BatchParts:
 
     def _kind(self, delivery: Delivery) -> Hashable:
         """Return what the messages of a part have in common, or None if this one is skipped."""
-        route, event = self._route, None
+        route = self._route
         try:
-            if route.channel.events:
-                event = events.of(route.channel).class_of(delivery.body)
-                if not route.receivers_of(event):
-                    return None
+            listed = events.of(route.channel) if route.channel.events else None
+            name = listed.name_of(delivery.body) if listed else ""
+            event = listed.by_name.get(name) if listed else None
+            if self._is_plain(delivery) and (event or not listed):
+                receivers, lacks = route.receivers_of(event) if event else route.receivers(), []
+            else:
+                receivers, lacks = self._plan.assign(delivery, name)
+            if lacks or delivery.is_behind or not all(each.batching for each in receivers):
+                return delivery
+            if not receivers:
+                return None
             sender = event if self._has_class_senders else None
-            return sender, middleware.batch_key(route, self._middleware, delivery)
+            size = delivery.report.part if delivery.record.report else 0
+            names = [each.name for each in receivers]
+            return sender, size, *names, middleware.batch_key(route, self._middleware, delivery)
         except Exception:
             # A kind of its own. Run alone, it fails with this error, or needs no batch key.
             return delivery

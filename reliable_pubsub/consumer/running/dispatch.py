@@ -5,7 +5,7 @@ The steps are coroutines so that threads and the event loop can share them: see 
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ...broker.scripts import milliseconds
 from ...content import codec, events
@@ -16,6 +16,7 @@ from ...message import Message
 from ...runtime import forks
 from ...signals import Receiver
 from ...telemetry.log import about, describe, logger
+from ..deploys.plan import Plan, Planner
 from ..failures import policy
 from ..failures.attempt import Attempt, AttemptError
 from ..failures.breaker import Breaker
@@ -33,8 +34,17 @@ class _Undo(Exception):
 class Dispatcher:
     """Serves one route, on any thread."""
 
-    def __init__(self, route: Route, breaker: Breaker | None = None) -> None:
+    def __init__(
+        self,
+        route: Route,
+        breaker: Breaker | None = None,
+        planner: Planner | None = None,
+        on_unlisted: Callable[[str], None] = lambda event: None,
+    ) -> None:
+        """`on_unlisted` hears of each event that is skipped since EVENTS lacks its type."""
         self.route = route
+        self.planner = planner or Planner(route)
+        self._on_unlisted = on_unlisted
         self._channel = channel = route.channel
         self._middleware = middleware.of(route)  # Tracing counts as one.
         self._has_project_middleware = bool(middleware.configured())
@@ -52,12 +62,14 @@ class Dispatcher:
         except Exception as error:
             self._refuse(attempt, error)
             return
+        if not attempt.messages:  # Nothing is ours to run.
+            return
         judge = self.judge
         if judge.breaker.troubles:
             receivers = judge.without_those_down(attempt, receivers)
-        if not attempt.messages:  # All are skipped.
-            return
-        if attempt.left_out and not self._may_run_the_rest(attempt, receivers):
+        if attempt.is_partial and not self._may_run_the_rest(attempt, receivers):
+            if attempt.probed:
+                judge.probed(attempt)
             return
         await self._receive(attempt, receivers, caller)
         if attempt.errors:
@@ -66,7 +78,7 @@ class Dispatcher:
             judge.probed(attempt)
         if judge.outage.failing and not attempt.errors:
             judge.outage.ended()
-        if self._logs_each and not (attempt.errors or attempt.left_out):
+        if self._logs_each and not (attempt.errors or attempt.is_partial):
             self._log("Handled %r on %s.", attempt.messages)
 
     def _may_run_the_rest(self, attempt: Attempt, receivers: list[Receiver]) -> bool:
@@ -78,39 +90,50 @@ class Dispatcher:
 
     def _open(self, attempt: Attempt) -> list[Receiver]:
         """Decode the messages, and return the receivers that have yet to succeed."""
-        receivers = self.route.receivers()
-        if not receivers:
+        plan = self.planner.plan()
+        receivers = plan.receivers
+        if not (receivers or plan.release.posts):
             raise NoReceiver(f"channel {self._channel.name!r} has no receiver")
         attempt.messages = messages = []
         for delivery in attempt.deliveries:
             details, record = delivery.details, delivery.record
             if record is not NO_RECORD or details.problem or details.missing:
                 policy.check_fit_to_run(self._channel, delivery)
-            if self._events:
-                event = self._events.class_of(delivery.body)
-                event_receivers = self.route.receivers_of(event)
-                delivery.skipped = not event_receivers
-                if event and event_receivers:
-                    receivers = event_receivers
-                    data = self._events.decode(event, delivery.body, details.from_hash)
-                    messages.append(delivery.message(data))
+            event = self._events.class_of(delivery.body) if self._events else None
+            if record.report or delivery.position <= plan.plain_after or delivery.is_behind:
+                owed = self._assign(attempt, delivery, plan)
+            elif not self._events:
+                owed = plan.receivers
+            else:
+                owed = (
+                    self.route.receivers_of(event)
+                    if event
+                    else self._assign(attempt, delivery, plan)
+                )
+            if not owed:
+                delivery.skipped = not attempt.is_partial
+                continue
+            attempt.receivers = receivers = owed
+            if self._events and event:
+                data = self._events.decode(event, delivery.body, details.from_hash)
             else:
                 decode = codec.decoder(self._channel, True) if details.from_hash else self._decode
-                messages.append(delivery.message(decode(delivery.body)))
-            if record.report:
-                receivers = self._still_to_run(attempt, delivery, receivers)
+                data = decode(delivery.body)
+            messages.append(delivery.message(data))
         return receivers
 
-    def _still_to_run(
-        self, attempt: Attempt, delivery: Delivery, receivers: list[Receiver]
-    ) -> list[Receiver]:
-        """For a message that was tried before. Note which of its receivers this consumer lacks."""
-        report = delivery.report
-        own = {each.name for each in self.route.receivers()}
-        attempt.left_out += tuple(name for name in report.unfinished if name not in own)
-        if self._is_all_or_nothing(attempt):
-            return receivers
-        return [each for each in receivers if each.name not in report.succeeded]
+    def _assign(self, attempt: Attempt, delivery: Delivery, plan: Plan) -> list[Receiver]:
+        """Return our receivers that it is owed to, and note in the attempt what must wait."""
+        if delivery.is_behind:
+            attempt.is_partial = True
+            return []
+        event = self._events.name_of(delivery.body) if self._events else ""
+        receivers, lacks = plan.assign(delivery, event)
+        if lacks:
+            attempt.receivers, attempt.lacks, attempt.is_partial = receivers, lacks, True
+        elif self._events and event not in self._events.by_name:
+            self._on_unlisted(event)
+        return receivers
 
     def _refuse(self, attempt: Attempt, error: Exception) -> None:
         """Fail an attempt that has reached no receiver. Observers get the raw bodies as data."""
@@ -120,6 +143,7 @@ class Dispatcher:
             error = unreadable
         attempt.messages = [each.message(each.body) for each in attempt.deliveries]
         attempt.errors = (AttemptError(None, error),)
+        attempt.receivers, attempt.lacks = None, ()  # Those that can read it get a replay.
 
     async def _receive_within_middleware(
         self, attempt: Attempt, receivers: list[Receiver], caller: Caller, depth: int = 0
@@ -200,7 +224,7 @@ class Dispatcher:
             if not unlogged:
                 attempt.succeeded += (receiver.name,)
             if self.judge.breaker.troubles or self.judge.down:
-                self.judge.succeeded(receiver.name, attempt.deliveries[0])
+                self.judge.succeeded(receiver.name)
 
     async def _call_logged(
         self, attempt: Attempt, receivers: list[Receiver], caller: Caller

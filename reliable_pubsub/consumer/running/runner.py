@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ...content.records import Delivery, Failure
 from ...telemetry.meter import Meter
+from ..failures import waits
 from ..failures.attempt import Attempt
 from ..fetching.jobs import Run
 from ..fetching.lane import Lane
@@ -85,8 +86,8 @@ class Runner:
                 await pending
             attempts[run] = None
             now = clock()
-            if attempt.errors or attempt.left_out:
-                self.fail(lane, delivery, dispatcher.judge.verdict(attempt, lane.heard.deployed))
+            if attempt.errors or attempt.is_partial:
+                self.fail(lane, delivery, dispatcher.judge.verdict(attempt))
             else:
                 delivery.took = now - delivery.started_at
                 work.done.append(delivery)
@@ -112,13 +113,22 @@ class Runner:
             if pending := caller.in_clean_context(dispatcher.run(attempt, caller), started_at):
                 await pending
             self._attempts[run] = None
-            if not (attempt.errors or attempt.left_out):
+            if not (attempt.errors or attempt.is_partial):
                 took_each = (self._clock() - started_at) / len(part)
                 for each in part:
                     each.took = took_each
                 lane.work.done.extend(part)
+            elif lane.channel.rate_limit and parts.could_halve(attempt):
+                self._fetch_again_in_halves(lane, attempt, unrun=parts.abandon())
             elif not parts.try_in_halves(attempt):
                 unrun = parts.take_blocked_by(attempt)
-                failure = dispatcher.judge.verdict(attempt, lane.heard.deployed)
+                failure = dispatcher.judge.verdict(attempt)
                 self.fail(lane, part[0], failure, unrun)
             self._on_news()
+
+    def _fetch_again_in_halves(self, lane: Lane, failed: Attempt, unrun: list[Delivery]) -> None:
+        self._state.gave_up(lane, unrun)
+        for each in failed.deliveries:
+            failure = waits.halve(each, len(failed.deliveries), failed.progress(each))
+            failure.started = not each.skipped
+            self.fail(lane, each, failure)

@@ -37,7 +37,9 @@ class Workers:
         on_news: Callable[[], None],
     ) -> None:
         self.event_loop = EventLoop(concurrency)
-        dispatcher_of = cache(lambda lane: Dispatcher(lane.route, lane.breaker))
+        dispatcher_of = cache(
+            lambda lane: Dispatcher(lane.route, lane.breaker, lane.planner, lane.unlisted.note)
+        )
         self.runner = Runner(state, meter, dispatcher_of=dispatcher_of, on_news=on_news)
         self._state = state
         self._on_start = on_start

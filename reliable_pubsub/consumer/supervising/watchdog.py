@@ -210,7 +210,7 @@ def _cut_short(
 
 def _timed_out(lane: Lane, attempt: Attempt, stack: str, context: AttemptContext) -> Failure:
     [delivery] = attempt.deliveries
-    receivers = {each.name: each for each in lane.route.receivers()}
+    receivers = {each.name: each for each in attempt.receivers or ()}
     error = AttemptError(receivers.get(attempt.receiver), _timeout(lane))
     return policy.decide(
         lane.route,

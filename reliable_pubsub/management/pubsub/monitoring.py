@@ -56,7 +56,7 @@ def _notes_on_group(row: Status) -> Iterator[str]:
     if row.consumers:
         yield f"{where}: consumers {', '.join(row.consumers)}"
     for name, lacks in row.standing_by.items():
-        yield f"{where}: {name} stands by, since it lacks {', '.join(lacks)}, which newer ones have"
+        yield f"{where}: {name} stands by, since it lacks {', '.join(lacks)}, which others have"
     if pause := row.paused:
         yield f"{where}: paused {age(pause.age)} ago by {pause.by}, {pause_end(pause.ends_in)}"
     if row.skipped:

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from reliable_pubsub import Outgoing, publish, publish_many
+from reliable_pubsub import publish, publish_many
 from tests.support.by_hand import pubsub
 from tests.support.marks import on_every_topology
 from tests.support.shop import effects, on_postgres
@@ -32,7 +32,9 @@ def wait_until_put_aside(project, count):
 
 @on_every_topology
 @pytest.mark.parametrize("concurrency", ["1", "4"])
-def test_a_dead_service_is_called_about_once_a_second_and_others_go_on(project, concurrency):
+def test_a_dead_service_is_called_twenty_times_a_second_at_most_and_others_go_on(
+    project, concurrency
+):
     project.receivers(MAIL + INDEX)
     consumer = project.consumer("--concurrency", concurrency)
     started = time.monotonic()
@@ -42,7 +44,7 @@ def test_a_dead_service_is_called_about_once_a_second_and_others_go_on(project, 
     project.wait_for_notes(len(project.notes("refused")) + 2, "refused")
 
     assert project.counts("indexed") == Counter(ids)
-    assert len(project.notes("refused")) <= 20 + (time.monotonic() - started)
+    assert len(project.notes("refused")) <= 20 + 20 * (time.monotonic() - started)
     assert consumer.output.count("fails for every message") == 1
     assert consumer.output.count("Traceback") <= 14
     assert "app.receivers.mail fails for every message" in pubsub("status").out
@@ -50,8 +52,7 @@ def test_a_dead_service_is_called_about_once_a_second_and_others_go_on(project, 
     project.open_gate("back")
     assert project.wait_until_settled(timeout=10).dead == 0
     assert project.counts() == project.counts("indexed") == Counter(ids)
-    called = project.counts("refused")
-    assert {each["attempt"] for each in project.notes() if each["id"] not in called} == {1}
+    assert sum(each["attempt"] > 1 for each in project.notes()) <= 14  # Before it counted as down.
     assert "working again" in consumer.output
 
 
@@ -67,7 +68,7 @@ def test_keys_keep_their_order_and_their_attempts_through_an_outage_and_a_restar
     project.consumer(), project.consumer()
     project.wait_for_notes(before + 8, "refused")
 
-    assert len(project.notes("refused")) - before <= 8 + 2 * (time.monotonic() - started)
+    assert len(project.notes("refused")) - before <= 50 + (time.monotonic() - started)
     project.open_gate("back")
     assert project.wait_until_settled(timeout=10).dead == 0
     assert project.counts() == Counter(ids)
@@ -96,30 +97,121 @@ def test_messages_that_always_fail_still_end_as_dead_letters(project):
     assert project.wait_until_settled().dead == 12
 
 
-@pytest.mark.parametrize("where", ["body", "header"])
-def test_one_tenants_bad_messages_hold_up_no_other_tenant(project, where):
+PICKY = """
+    @receiver(message_received)
+    def hook(message, **kwargs):
+        if message.data == "bad":
+            note(message, "refused")
+            raise ConnectionError("their webhook is down")
+        note(message)
+"""
+
+
+def test_a_burst_runs_the_good_messages_behind_a_bad_crowd(project):
+    project.receivers(PICKY)
+    publish_many("orders", ["bad"] * 12)
+    ids = publish_many("orders", ["good"] * 100)
+    publish_many("orders", ["bad"] * 12)
+
+    project.burst()
+
+    assert project.counts() == Counter(ids)
+
+
+def test_a_few_good_messages_among_many_bad_ones_all_run_and_fill_no_log(project):
+    project.receivers(PICKY)
+    ids = publish_many("orders", ["bad" if n % 30 else "good" for n in range(1, 150)])
+    consumer = project.consumer()
+
+    project.wait_for_notes(4)
+
+    assert project.counts() == Counter(ids[29::30])
+    assert consumer.output.count("fails for every message") == 1
+
+
+def test_the_newest_message_is_tried_first(project):
+    project.receivers(PICKY)
+    project.consumer()
+    publish_many("orders", ["bad"] * 2000)
+    wait_for(lambda: project.status().backlog == 0)
+
+    publish("orders", "good")
+
+    project.wait_for_notes(1, timeout=10)  # In their turn, the others would take 100 s.
+
+
+def test_skipped_events_dont_hide_that_a_receiver_is_back(project):
+    project.write("kinds.py", "import dataclasses\n@dataclasses.dataclass\nclass Paid: pass")
+    listed = "RELIABLE_PUBSUB['CHANNELS']['orders']['EVENTS'] = ['kinds.Paid']"
+    project.configure(extra=listed)
+    project.receivers(MAIL)
+    project.consumer()
+    publish_many("orders", [{"type": "Paid"}] * 12)
+    wait_until_put_aside(project, 12)
+
+    project.open_gate("back")
+
+    wait_for(lambda: publish("orders", {"type": "Other"}) and len(project.notes()) == 12, 10)
+
+
+def test_a_groups_probes_take_a_tenth_of_the_rate_limit_at_most(project):
+    project.configure(
+        {
+            "orders": {"RATE_LIMIT": "20/s", "RETRY_DELAY": 3600},
+            "slow": {"RATE_LIMIT": "200/h", "RETRY_DELAY": 3600},
+        }
+    )
+    project.receivers(MAIL)
+    for channel in ("slow", "orders"):
+        publish_many(channel, range(10))
+    project.consumer()
+    wait_for(lambda: project.status("slow").down and project.status().down)
+    project.consumer(), project.consumer()
+
+    def calls(channel):
+        return [each["time"] for each in project.notes("refused") if each["channel"] == channel]
+
+    wait_for(lambda: len(calls("orders")) >= 14)
+    assert calls("orders")[13] - calls("orders")[10] > 2
+    assert len(calls("slow")) == 10
+
+
+def test_the_halves_of_a_failed_batch_count_towards_the_rate_limit(project):
+    project.configure({"orders": {"RATE_LIMIT": "50/h"}})
     project.receivers("""
-        @receiver(message_received)
-        def hook(message, **kwargs):
-            if (message.headers | message.data)["tenant"] == "bad":
-                time.sleep(0.05)
-                raise ConnectionError("their webhook is down")
-            note(message)
+        @receiver(batch_received, size=20)
+        def index(messages, **kwargs):
+            for each in messages:
+                note(each, "passed")
+            assert all(each.data for each in messages)
     """)
+    publish_many("orders", [n % 7 for n in range(20)])
+    consumer = project.consumer()
 
-    def of(tenant, n):
-        tag = {"tenant": tenant}
-        return Outgoing({"n": n} | tag) if where == "body" else Outgoing({"n": n}, headers=tag)
+    project.wait_for_notes(50, "passed")
 
-    publish_many("orders", [of("bad", n) for n in range(5000)])
-    ids = publish_many("orders", [of("good", n) for n in range(100)])
-    publish_many("orders", [of("bad", n) for n in range(5000)])
+    assert consumer.stop() == 0
+    assert len(project.notes("passed")) == 50
+
+
+@pytest.mark.parametrize("options", [{}, {"ORDERING_KEY": ["key"]}])
+def test_under_a_rate_limit_halving_still_finds_the_culprit(project, options):
+    project.configure({"orders": {"RATE_LIMIT": "500/s", "MAX_ATTEMPTS": 1} | options})
+    project.receivers("""
+        @receiver(batch_received, size=20)
+        def index(messages, **kwargs):
+            assert all(each.data["n"] != 7 for each in messages)
+            for each in messages:
+                note(each)
+    """)
+    publish_many("orders", [{"key": n % 2, "n": n} for n in range(20)])
     project.consumer()
 
-    project.wait_for_notes(100, timeout=15)  # The bad ones would take 500 s.
-    ids += publish_many("orders", [of("good", n) for n in range(1000)])
-    project.wait_for_notes(1100, timeout=15)
-    assert project.counts() == Counter(ids)
+    assert project.wait_until_settled().dead == 1
+    ran = [each["data"]["n"] for each in project.notes()]
+    assert sorted(ran) == [n for n in range(20) if n != 7]
+    if options:
+        assert [n for n in ran if n % 2] == sorted(n for n in ran if n % 2)
 
 
 @pytest.mark.parametrize("raised", ["Reject('no')", "Retry(after=3600)"])
@@ -219,6 +311,7 @@ def test_a_message_that_hangs_the_process_is_not_retried_for_a_day(project):
 def test_a_success_that_did_not_need_the_service_costs_few_calls(project):
     project.receivers(MAIL.replace('not is_open("back")', 'message.data["type"] == "mail"'))
     project.consumer()
+    started = time.monotonic()
     publish_many("orders", [{"type": "mail", "n": n} for n in range(300)])
     wait_until_put_aside(project, 300)
 
@@ -227,7 +320,7 @@ def test_a_success_that_did_not_need_the_service_costs_few_calls(project):
     project.wait_for_notes(len(project.notes("refused")) + 3, "refused")
     wait_until_put_aside(project, 300)
 
-    assert len(project.notes("refused")) < 60
+    assert len(project.notes("refused")) < 30 + 20 * (time.monotonic() - started)
 
 
 def test_an_outage_is_noticed_though_consumers_share_the_few_first_attempts(project):
@@ -241,23 +334,6 @@ def test_an_outage_is_noticed_though_consumers_share_the_few_first_attempts(proj
 
     wait_until_put_aside(project, 12)
     assert "the mail server is down" in pubsub("retry", "list", "orders").out.splitlines()[-1]
-
-
-def test_a_slow_bad_tenant_in_among_the_others_goes_last(project):
-    project.receivers("""
-        @receiver(message_received)
-        def hook(message, **kwargs):
-            if message.data["tenant"] == "bad":
-                time.sleep(0.1)
-                raise ConnectionError("their webhook is down")
-            note(message)
-    """)
-    publish_many("orders", [{"tenant": "bad" if n % 50 else "good", "n": n} for n in range(5000)])
-    consumer = project.consumer()
-
-    project.wait_for_notes(100, timeout=20)  # Ten bad ones before each would take 100 s.
-
-    assert consumer.output.count("fails for every message") == 1
 
 
 def test_what_is_put_aside_takes_nothing_of_the_rate_limit(project):

@@ -71,7 +71,7 @@ class Receivers:
         else:
             attempt.errors = (AttemptError(None, Exception(fate)),)
 
-    def verdict(self, attempt, deployed):
+    def verdict(self, attempt):
         return self.consumer.failure(attempt.deliveries[0], str(attempt.errors[0].exception))
 
 
@@ -87,6 +87,7 @@ class Consumer:
         [self.lane] = self.shard.lanes
         if name == "a2":  # No consumer here lives long enough to learn that it should prefetch.
             self.lane.estimates.pace = self.pace
+        self.lane.planner.plan().has = lambda receiver: True
         self.state.start()
         self.receivers = Receivers(self)
         self.runner = Runner(
@@ -162,7 +163,7 @@ class Consumer:
         return part
 
     def send(self, part, lease):
-        body = msgspec.structs.replace(part.request, lease=lease)
+        body = msgspec.structs.replace(part.request, lease=lease, standing=None)
         self.last_command = exchange.command("orders", self.group, self.name, body)
         return exchange.parse("orders", get_client().call(self.last_command))
 
@@ -298,11 +299,9 @@ class Transitions(RuleBasedStateMachine):
     def the_receiver_goes_down_or_comes_back(self, name, is_down):
         consumer = self.consumers[name]
         for number in range(10 * is_down):
-            consumer.lane.breaker.failed(
-                "mail", Delivery("", number, 0, "", b""), "no", consumer.now
-            )
+            consumer.lane.breaker.failed("mail", Delivery("", number, 0, "", b""), "no")
         if not is_down:
-            consumer.lane.breaker.succeeded("mail", Delivery("", 0, 0, "", b""), consumer.now)
+            consumer.lane.breaker.succeeded("mail")
         self.exchange(name, ["keep"])
 
     @rule(name=GROUPS, pause=SOMETIMES)

@@ -51,8 +51,12 @@ def django_command_line(name: str, verbosity: int) -> CommandLine:
 
 def fingerprint(routes: Sequence[Route]) -> str:
     """Digest the Redis and the receivers, so that a child can tell if it has the same ones."""
-    receivers = sorted((each.channel.name, each.group, sorted(each.release())) for each in routes)
+    receivers = sorted((each.channel.name, each.group, sorted(_posts(each))) for each in routes)
     return hashlib.sha256(repr((location.describe(get_config()), receivers)).encode()).hexdigest()
+
+
+def _posts(route: Route) -> list[str]:
+    return [repr(post) for post in route.release()[0].posts]
 
 
 def start(command: CommandLine, orders: Orders) -> tuple[subprocess.Popen[bytes], socket.socket]:
