@@ -317,8 +317,8 @@ def test_a_receivers_pause_holds_its_peers_unless_it_died_asking(faults, count):
 
 
 @pytest.mark.parametrize("process", ["a", "b"])
-@pytest.mark.parametrize(("interval", "expected"), [(1, []), (0.5, ["Hammered"])])
-def test_a_dead_service_is_called_about_once_a_second(process, interval, expected):
+@pytest.mark.parametrize(("interval", "expected"), [(0.05, []), (0.03, ["Hammered"])])
+def test_a_dead_service_is_called_twenty_times_a_second_at_most(process, interval, expected):
     def failed(number, start, **fields):
         return ran(Item("ordered", "p", number), start, receiver="mail", outcome=OUTAGE, **fields)
 

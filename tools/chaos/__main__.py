@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from tools.chaos.deploys.run import run as run_deploys
 from tools.chaos.run import run
 from tools.chaos.scenarios import SCENARIOS, Scenario
 from tools.testbed.programs import MissingProgram, may_skip
@@ -45,6 +46,8 @@ def _report(scenario: Scenario, seed: int) -> bool:
     began = time.monotonic()
     try:
         verdict = run(scenario, seed, directory)
+        if scenario.name == "bad-day":
+            verdict |= run_deploys(seed, directory / "deploys")
     except MissingProgram as error:
         print(f"  Not run: {error}\n")
         shutil.rmtree(directory)

@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 
 def _environment(config: dict[str, Any]) -> dict[str, str]:
     return os.environ | {
-        "DJANGO_SETTINGS_MODULE": "tools.chaos.project.settings",
+        "DJANGO_SETTINGS_MODULE": config.get("settings", "tools.chaos.project.settings"),
         "CHAOS_CONFIG": json.dumps(config),
     }
 

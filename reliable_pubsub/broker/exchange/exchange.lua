@@ -71,7 +71,7 @@ end
 -- Returns why the consumer may start nothing, if that is so, and the ms until it should ask again.
 local function hold_up(state, lease)
   if lease.waits_for then return lease.waits_for, FENCE_PATIENCE end
-  if lease.lacks and not reply.deployment then return 'lacks ' .. table.concat(lease.lacks, ', ') end
+  if lease.lacks then return 'lacks ' .. table.concat(lease.lacks, ', ') end
   if state.paused_until > now then return HELD_BY_PAUSE, state.paused_until - now end
 end
 

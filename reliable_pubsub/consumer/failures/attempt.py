@@ -87,6 +87,8 @@ class Attempt(msgspec.Struct):
         if len(self.deliveries) == 1:
             succeeded += self.succeeded
         failed = [each.receiver.name for each in self.errors if each.receiver]
+        if delivery.skipped:  # It only went along with a batch.
+            return ReceiverProgress(succeeded, [], owed=[])
         lacked = [each.receiver for each in self.lacks if each.receiver]
         if self.receivers is None or (self.lacks and not lacked):
             return ReceiverProgress(succeeded, earlier.unfinished, earlier.owed, earlier.passed_on)

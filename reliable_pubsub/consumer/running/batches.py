@@ -113,13 +113,15 @@ class BatchParts:
             name = listed.name_of(delivery.body) if listed else ""
             event = listed.by_name.get(name) if listed else None
             if self._is_plain(delivery) and (event or not listed):
-                receivers, lacks = route.receivers_of(event) if event else route.receivers(), []
+                receivers = route.receivers_of(event) if event else route.receivers()
             else:
                 receivers, lacks = self._plan.assign(delivery, name)
-            if lacks or delivery.is_behind or not all(each.batching for each in receivers):
-                return delivery
+                if lacks:
+                    return delivery
             if not receivers:
                 return None
+            if delivery.is_behind or not all(each.batching for each in receivers):
+                return delivery
             sender = event if self._has_class_senders else None
             size = delivery.report.part if delivery.record.report else 0
             names = [each.name for each in receivers]

@@ -124,11 +124,11 @@ class Dispatcher:
 
     def _assign(self, attempt: Attempt, delivery: Delivery, plan: Plan) -> list[Receiver]:
         """Return our receivers that it is owed to, and note in the attempt what must wait."""
-        if delivery.is_behind:
-            attempt.is_partial = True
-            return []
         event = self._events.name_of(delivery.body) if self._events else ""
         receivers, lacks = plan.assign(delivery, event)
+        if delivery.is_behind and (receivers or lacks):
+            attempt.is_partial = True
+            return []
         if lacks:
             attempt.receivers, attempt.lacks, attempt.is_partial = receivers, lacks, True
         elif self._events and event not in self._events.by_name:

@@ -98,3 +98,18 @@ def test_another_services_type_is_skipped_and_logged_once_for_the_group(project)
 
     assert project.status().skipped == 4
     assert logs.count("skips the events of type 'Shipped'") == 1
+
+
+def test_a_skipped_event_stays_skipped_though_its_batch_has_failed(project):
+    deploy(project, "Paid", RATE_LIMIT="1000/s", MAX_ATTEMPTS=1)
+    project.receivers("""
+        @receiver(batch_received)
+        def index(messages, **kwargs):
+            assert len(messages) == 1
+    """)
+    publish_many("orders", [{"type": "Paid"}, {"type": "Shipped"}] * 4)
+    project.consumer()
+
+    status = project.wait_until_settled()
+
+    assert (status.skipped, status.dead) == (4, 0)

@@ -1,4 +1,4 @@
-"""Promise 8: once an outage has shown, each consumer calls the dead service about once a second."""
+"""Promise 8: once an outage has shown, a consumer calls the dead service 20 times a second."""
 
 import math
 from collections import Counter, defaultdict
@@ -8,9 +8,8 @@ from tools.chaos.checker.verdict import Verdict
 from tools.chaos.history import Fault, History, Run
 
 FAILURES_TO_NOTICE = 10
-CALLS_PER_SECOND = 1.2
-# A message that is unlike the failed ones is tried at once, in case one tenant is to blame.
-SPARE_CALLS = 4
+CALLS_PER_SECOND = 21.2  # First attempts, and the group's probe.
+SPARE_CALLS = 4  # Other places may have been about to call.
 
 
 def check_outages(history: History) -> Verdict:

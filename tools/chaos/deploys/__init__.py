@@ -1,0 +1,1 @@
+"""The second half of `bad-day`: a service that changes its code under traffic."""
