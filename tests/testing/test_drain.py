@@ -234,3 +234,23 @@ def test_a_function_and_its_wrapper_are_two_receivers(connect):
     deliver("mail", 1)
 
     assert calls == ["wrapper", "plain"]
+
+
+def test_a_retry_runs_what_is_still_owed_under_its_new_name(connect):
+    calls = []
+
+    def export(message, **kwargs):
+        raise Retry(after=0.001)
+
+    def sync(message, **kwargs):
+        calls.append("sync")
+
+    connect(lambda message, **kwargs: calls.append("mail"), sender="mail")
+    publish("mail", 1)
+    with connected(export, sender="mail"), pytest.raises(Retry):
+        drain()
+
+    connect(sync, sender="mail")
+    drain(advance=1)
+
+    assert calls == ["mail", "sync"]
