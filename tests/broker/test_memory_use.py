@@ -72,7 +72,7 @@ def test_a_traceback_goes_with_the_last_message_that_has_it(project, client):
     pubsub("dead", "replay", "orders", ids[1])
     Puppet().finish_all()
 
-    assert {each for each in key_names(client) if "main" in each} == {"group:main"}
+    assert {each for each in key_names(client) if "group:main" in each} == {"group:main"}
 
 
 @pytest.mark.parametrize("head", ["running", "ready"])

@@ -40,7 +40,10 @@ def test_a_thousand_restarts_leave_no_consumer_and_no_key_behind(project, client
     wait_for(lambda: kept() == 0 and "ids" not in key_names(client))
     assert last.stop() == 0
     assert project.counts() == Counter(ids)
-    assert key_names(client) == {"meta", "stream", "samples", "groups", "group:main"}
+    # The killed consumers are awaited for a minute, in case they come back.
+    service = {"service:main", "service:main:consumers"}
+    assert key_names(client) - service == {"meta", "stream", "samples", "groups", "group:main"}
+    assert client.hlen("pubsub:v1:{orders}:service:main:consumers") <= len(killed)
 
 
 def test_trimming_waits_for_the_first_group_and_the_slowest_one_and_keeps_what_is_in_flight(

@@ -31,7 +31,9 @@ local function append(messages, echo)
     message.position = position
 
     local stream_id, size = format('%d-%d', position, stamp), #id + #body
-    if details then
+    if details and details.by and not next(details, (next(details))) then  -- As most events have.
+      redis.call('XADD', stream, stream_id, 'id', id, 'body', body, 'by', details.by)
+    elseif details then
       call('XADD', stream, stream_id, 'id', id, 'body', body, unpack(fields_of(details)))
       size = size + #(details.headers or '') + #(details.key or '')
     else

@@ -67,7 +67,7 @@ def test_a_discard_asks_first_and_only_yes_deletes(project, client, letters):
     pubsub("dead", "discard", "orders", "--noinput", "a", "c")
 
     assert counts(project.status()) == (0, 0, 0, 0)
-    assert {key for key in key_names(client) if "main" in key} == {"group:main"}
+    assert {key for key in key_names(client) if "group:main" in key} == {"group:main"}
     assert listed("--group", "mail") == ["a", "b", "c"]
     assert "no dead letters" in pubsub("dead", "discard", "orders", "--all").out
 
