@@ -108,10 +108,8 @@ PICKY = """
 
 
 def test_a_burst_runs_the_good_messages_behind_a_bad_crowd(project):
-    project.receivers(PICKY)
-    publish_many("orders", ["bad"] * 12)
-    ids = publish_many("orders", ["good"] * 100)
-    publish_many("orders", ["bad"] * 12)
+    project.receivers(PICKY.replace('message.data == "bad"', "not 12 <= message.data < 112"))
+    ids = publish_many("orders", range(124))[12:112]
 
     project.burst()
 
