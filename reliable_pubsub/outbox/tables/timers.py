@@ -26,7 +26,6 @@ from . import columns, databases
 
 BATCH = 500
 _COLUMNS = (*columns.SHARED, "scope", "slot", "state", "due", "set_at", "checksum")
-_OF_CANCELLATION = "message_id = %s AND channel = %s AND (scope = %s OR scope IS NULL)"
 _SKIP_TAKEN_SLOTS = {"mysql": " ON DUPLICATE KEY UPDATE id = id"}
 
 
@@ -230,10 +229,19 @@ def _select_for_update(
     return [_Slot(*row) for row in fetch(connection, query, values)]
 
 
+def _has_id(connection: Any) -> str:
+    """With stale statistics, a channel's million timers can look fewer than an id's one."""
+    return f"message_id = %s AND {planner.unindexed(connection, 'channel')} = %s"
+
+
+def _of_cancellation(connection: Any) -> str:
+    return f"{_has_id(connection)} AND (scope = %s OR scope IS NULL)"
+
+
 def cancel(connection: Any, channel: Channel, cancellation: Cancellation) -> bool:
     """In the caller's transaction, withdraw the id's timer and free the id. Tell if it waited."""
     values = [cancellation.id, channel.name, cancellation.scope]
-    rows = _lock(connection, "pubsub_timer_id", _OF_CANCELLATION, values)
+    rows = _lock(connection, "pubsub_timer_id", _of_cancellation(connection), values)
     rows = [row for row in rows if row.message_id == cancellation.id]  # MySQL pads with spaces.
     end(connection, channel, [row.pk for row in rows if row.ending == Ending.FIRED], Ending.FREED)
     return bool(_withdraw(connection, channel, rows))
@@ -242,14 +250,14 @@ def cancel(connection: Any, channel: Channel, cancellation: Cancellation) -> boo
 def states_of(connection: Any, channel: Channel, cancellation: Cancellation) -> list[int]:
     """Return those of the rows that cancel() would find, without locking them."""
     source = table.source(connection, "pubsub_timer_id")
-    query = f"SELECT message_id, state FROM {source} WHERE {_OF_CANCELLATION}"
+    query = f"SELECT message_id, state FROM {source} WHERE {_of_cancellation(connection)}"
     found = fetch(connection, query, [cancellation.id, channel.name, cancellation.scope])
     return [state for message_id, state in found if message_id == cancellation.id]
 
 
 def cancel_set_by(connection: Any, channel: Channel, message_id: str, time_in_ms: int) -> None:
     """In the caller's transaction, withdraw the id's timers of every scope that are that old."""
-    condition = f"message_id = %s AND channel = %s AND set_at < {(time_in_ms + 1) * 10**6:d}"
+    condition = f"{_has_id(connection)} AND set_at < {(time_in_ms + 1) * 10**6:d}"
     rows = _lock(connection, "pubsub_timer_id", condition, [message_id, channel.name])
     _withdraw(connection, channel, [row for row in rows if row.message_id == message_id])
 
@@ -316,7 +324,12 @@ def move(connection: Any, pks: Sequence[int], old: State, new: State) -> int:
 
 
 def count(connection: Any, channel: str, states: Collection[State]) -> int:
-    return int(table.on(connection).filter(channel=channel, state__in=states).count())
+    of_channel = f"{table.source(connection, 'pubsub_timer_due')} WHERE channel = %s"
+    order, start = ("due", "set_at"), (-(2**62), 0)
+    return sum(
+        planner.count(connection, f"{of_channel} AND state = {state:d}", [channel], order, start)
+        for state in states
+    )
 
 
 def page(
@@ -337,8 +350,7 @@ def page(
 
 def with_id(connection: Any, channel: str, message_id: str) -> list[Timer]:
     """Return the id's rows, in every scope."""
-    condition = "message_id = %s AND channel = %s"
-    found = _read(connection, "pubsub_timer_id", condition, [message_id, channel])
+    found = _read(connection, "pubsub_timer_id", _has_id(connection), [message_id, channel])
     return [each for each in found if each.id == message_id]
 
 
