@@ -168,7 +168,7 @@ for _, event in ipairs(request.unlisted) do
     table.insert(reply.new_events, event)
   end
 end
-if standing then keep_deployment(lease) end
+if standing and lease.waits_for ~= HELD_BY_NEWER_FORMAT then keep_deployment(lease) end
 
 -- Fetch. Out of step, that could hand out a position that the request names, as after a replay or
 -- a loss of data. If the reply were lost, the resend would then settle it unrun.
