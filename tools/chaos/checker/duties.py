@@ -49,9 +49,12 @@ class Duties:
         # Whatever was called is owed, unless a fault let an old consumer start it afresh.
         if any(run.receiver == receiver.name and not self._was_void(run) for run in runs):
             return True
+        # A retry runs only those that the message was owed to at its first attempt.
+        first = min(runs, key=lambda run: run.start, default=None)
+        if first is None or self._was_void(first):
+            return False
         return any(
-            self._blame.must_know(run, start) and run.first.start < end and not self._was_void(run)
-            for run in runs
+            self._blame.must_know(first, start) and first.start < end
             for start, end in self._alive[receiver]
         )
 
