@@ -123,9 +123,13 @@ class Plan:
         if not numbers:
             return self._heirs_of_unregistered(missing, taken, report)
         heirs, replaced = set(), set[int]()
+        # If one of the old ones has succeeded, a new one could repeat its work. We risk that only
+        # for namesakes, which no name tells apart, and when an operator replays the dead letter.
+        may_repeat = report.error.startswith("ReceiverGone") or all("#" in n for n in missing)
         for each in self.deployment.register.successions:
-            # If one of the old ones has succeeded, a new one could repeat its work.
-            if set(each.old) <= set(numbers.values()) and set(each.new) <= set(self._post_of):
+            are_owed = [number in numbers.values() for number in each.old]
+            is_heir = any(are_owed) if may_repeat else all(are_owed)
+            if is_heir and set(each.new) <= set(self._post_of):
                 heirs |= {self._post_of[number] for number in each.new}
                 replaced.update(each.old)
         return heirs, [name for name in missing if numbers.get(name) not in replaced]

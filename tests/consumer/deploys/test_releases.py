@@ -300,3 +300,17 @@ def test_a_rollback_holds_the_failures_of_an_added_receiver_until_it_is_back(pro
 
     assert project.wait_until_settled().dead == 0
     assert project.counts("invoice") == project.counts("index") == {"a": 1}
+
+
+def test_when_two_are_renamed_at_once_only_a_replay_risks_a_repeat(project):
+    project.receivers(release("invoice", "index"))
+    publish("orders", "index fails", id="a")
+    project.burst()
+    start(project, "bill", "search")
+    assert project.wait_until_settled().dead == 1
+    assert not project.notes("bill")
+
+    pubsub("dead", "replay", "orders", "a")
+
+    assert project.wait_until_settled().dead == 0
+    assert project.counts("search") == {"a": 1}
