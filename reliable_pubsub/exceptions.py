@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 from decimal import Decimal
 
+from django.core.exceptions import BadRequest
+
 LONGEST_DURATION = timedelta(days=3650).total_seconds()
 
 
@@ -38,6 +40,18 @@ class PublishUncertain(PublishError):
         return self.ids[0]
 
 
+class Missed(Exception):
+    """A listener can't get some messages. It goes on from `cursor`, if it is asked again."""
+
+    def __init__(self, text: str = "", cursor: str = "") -> None:
+        super().__init__(text)
+        self.cursor = cursor
+
+
+class InvalidCursor(BadRequest, ValueError):
+    """`after` is not a cursor of the channel. A view that lets it through answers with 400."""
+
+
 class Reject(Exception):
     """Raised by a receiver to make the message a dead letter now."""
 
@@ -54,6 +68,17 @@ class Retry(Exception):
     def __init__(self, after: float | timedelta | None = None) -> None:
         self.after = None if after is None else _seconds("Retry", after)
         super().__init__(self.after)
+
+    def __str__(self) -> str:
+        if self.args != (self.after,):  # A subclass has given it a text.
+            return super().__str__()
+        text = "asked for the usual wait"
+        if self.after is not None:
+            text = f"asked to wait {self.after:.10g} s"
+        cause = self.__cause__ or (None if self.__suppress_context__ else self.__context__)
+        if cause is None or isinstance(cause, Retry):
+            return text
+        return f"{text}, because of {type(cause).__name__}: {cause}".removesuffix(": ")
 
 
 class Pause(Exception):

@@ -1,7 +1,7 @@
 """The pages that change something: replay, discard, run now, pause and resume."""
 
 from collections.abc import Callable
-from itertools import chain
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 from django.contrib import messages
@@ -9,15 +9,19 @@ from django.contrib.admin.models import CHANGE, DELETION, LogEntry
 from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 
+from ..broker.dead import Unsure
+from ..content.records import Delivery
+from ..exceptions import BrokerError
 from ..operations import groups
 from ..operations.failures.base import Batches
-from ..operations.wording import age, counted, pause_end
+from ..operations.failures.selection import IDS_NAMED, Selection
+from ..operations.status import PauseStatus
+from ..operations.wording import counted, interruption
 from ..telemetry.log import brief, printable
 from . import pages
 from .group_view import GroupView, number
 from .once import Notice, act_once
 
-IDS_NAMED = 20
 NOTHING = Notice(messages.WARNING, "Nothing changed: no message was chosen, or it has moved on.")
 PAUSES = {
     "900": "for 15 minutes",
@@ -28,17 +32,19 @@ PAUSES = {
 
 
 class Verb(NamedTuple):
-    state: str
-    method: str  # Of DeadLetters or Retries.
     label: str
     done: str
     consequence: str
 
 
+DISCARD = Verb("discard", "Discarded", "This can't be undone.")
 VERBS = {
-    "replay": Verb("dead", "replay", "replay", "Replayed", "Receivers that failed will run again."),
-    "discard": Verb("dead", "discard", "discard", "Discarded", "This can't be undone."),
-    "run": Verb("retrying", "run_now", "run", "Brought forward", "Each gets its next attempt now."),
+    ("dead", "replay"): Verb("replay", "Replayed", "Receivers that failed will run again."),
+    ("dead", "discard"): DISCARD,
+    ("retrying", "run"): Verb("run", "Brought forward", "Each gets its next attempt now."),
+    ("retrying", "discard"): DISCARD._replace(
+        consequence="They get no more attempts, and this can't be undone."
+    ),
 }
 
 
@@ -50,6 +56,11 @@ class Action(GroupView):
         """The login page leads here, without the form."""
         return self.answer(Notice(messages.WARNING, "Nothing changed. Please choose again."))
 
+    def explain(self, error: Exception) -> HttpResponse:
+        """Shown at this address, the error would send the form again when it is reloaded."""
+        text = f"This request changed nothing. {pages.explain(error)}"
+        return self.answer(Notice(messages.ERROR, text))
+
     def answer(self, notice: Notice) -> HttpResponse:
         messages.add_message(self.request, notice.level, notice.text)
         return HttpResponseRedirect(self.back())
@@ -57,15 +68,17 @@ class Action(GroupView):
     def once(self, act: Callable[[], Notice]) -> HttpResponse:
         return self.answer(act_once(self.request, self.channel, act))
 
-    def record(self, text: str, flag: int = CHANGE, details: str = "") -> Notice:
+    def record(self, text: str, flag: int = CHANGE, details: str = "", caveat: str = "") -> Notice:
+        """A `caveat` is whole sentences on what went wrong."""
+        caveat = printable(caveat)
         LogEntry.objects.create(
             user=cast(Any, self.request.user),
             object_repr=brief(text, 190),
             action_flag=flag,
-            change_message=f"{text}{details}.",
+            change_message=f"{text}{details}. {caveat}".strip(),
             **self.history_key(),
         )
-        return Notice(messages.SUCCESS, f"{text}.")
+        return Notice(messages.WARNING if caveat else messages.SUCCESS, f"{text}. {caveat}".strip())
 
 
 class ActOnFailed(Action):
@@ -75,78 +88,90 @@ class ActOnFailed(Action):
 
     def post(self, request: HttpRequest) -> HttpResponse:
         action = request.POST.get("action", "")
-        verb = VERBS.get(action.removesuffix("-all"))
-        if not verb or verb.state != self.state:
+        verb = VERBS.get((self.state, action.removesuffix("-all")))
+        if not verb:
             raise BadRequest("These messages have no such action.")
         names = request.POST.getlist("message")
         for name in names:
             for part in name.split("-"):
                 number(part)  # Raises BadRequest for anything else.
-        is_all = action.endswith("-all")
-        failed = self.failed
-        batches = failed.matching(self.search, self.cause) if is_all else failed.named(names)
-        if until := request.POST.get("until"):
-            # Those that failed while the question was open were not part of the answer.
-            batches = failed.up_to(batches, number(until))
-        elif is_all or action == "discard":
-            return self._ask(verb, batches)
-        return self.once(lambda: self._run(verb, batches))
+        failed, asked_about = self.failed, len(set(names))
+        if answered := request.POST.get("selection"):
+            selection = _selection(answered)
+            batches, asked_about = failed.selected(selection), len(selection.positions)
+        elif action.endswith("-all"):
+            return self._ask(verb, failed.matching(self.search, self.cause))
+        elif action == "discard" or self._warning(verb):
+            return self._ask(verb, failed.named(names))
+        else:
+            batches = failed.named(names)
+        return self.once(lambda: self._run(verb, batches, asked_about))
 
     def _ask(self, verb: Verb, batches: Batches) -> HttpResponse:
-        count = 0
-        until = 0  # The time of the latest failure that the question covers.
-        ids: list[str] = []
-        for message in chain.from_iterable(batches):
-            count += 1
-            until = max(until, message.record.failed_at)
-            if count <= IDS_NAMED:
-                ids.append(printable(message.id))
-        if not count:
+        question = self.failed.question(batches)
+        if not question.total:
             return self.answer(NOTHING)
         return self.render(
             "confirm",
             under_list=True,
-            title=f"{verb.label.capitalize()} {self._name(count)}?",
+            title=f"{verb.label.capitalize()} {self._name(question.total)}?",
             verb=verb,
-            ids=ids,
-            more=count - len(ids),
-            names=self.request.POST.getlist("message"),
-            until=str(until),
+            warning=self._warning(verb),
+            wordings=[(printable(wording), count) for wording, count in question.wordings],
+            ids=list(map(printable, question.ids)),
+            more=question.total - len(question.ids),
+            selection=question.selection.packed(),
             act_url=self.act_link(self.state),
         )
 
-    def _run(self, verb: Verb, batches: Batches) -> Notice:
-        act = getattr(self.failed, verb.method)
-        count = 0
-        ids: list[str] = []
-        notice = NOTHING
+    def _run(self, verb: Verb, batches: Batches, asked_about: int) -> Notice:
+        act, count, ids, caveat = self._method(verb), 0, list[str](), ""
         try:
             for batch in batches:
-                if done := act(batch):
-                    count += done
+                done = act(batch)
+                count += done
+                if done == len(batch):  # Otherwise it is not known which.
                     ids += [printable(each.id) for each in batch[: IDS_NAMED - len(ids)]]
-        finally:  # If Redis fails half-way, the first half has still happened.
-            if count:
-                more = f" and {count - len(ids):,} more" if count > len(ids) else ""
-                flag = DELETION if verb.method == "discard" else CHANGE
-                text = f"{verb.done} {self._name(count)}"
-                notice = self.record(text, flag, f": {', '.join(ids)}{more}")
-        if count and self.group.pause and verb.method != "discard":
+        except BrokerError as error:  # What came before has still happened.
+            if not count and not isinstance(error, Unsure):
+                raise
+            caveat = f"Then it stopped. {interruption(error)}"
+        if not count and not caveat:
+            return NOTHING
+        if count < asked_about and not caveat:
+            caveat = f"The other {asked_about - count:,} had moved on, and were left alone."
+        more = f" and {count - len(ids):,} more" if count > len(ids) else ""
+        details = f": {', '.join(ids)}{more}" if ids else ""
+        flag = DELETION if verb.label == "discard" else CHANGE
+        notice = self.record(f"{verb.done} {self._name(count)}", flag, details, caveat)
+        if self.group.pause and verb.label != "discard":
             text = f"{notice.text} Nothing runs until the group's pause ends."
             return Notice(messages.WARNING, text)
         return notice
+
+    def _method(self, verb: Verb) -> Callable[[list[Delivery]], int]:
+        if verb.label == "discard":
+            return partial(self.failed.discard, by=self.request.user.get_username())
+        return partial(self.failed.replay if verb.label == "replay" else self.failed.run_now)
+
+    def _warning(self, verb: Verb) -> str:
+        return self.failed.order_warning if verb.label == "replay" else ""
 
     def _name(self, count: int) -> str:
         return f"{counted(count, self.failed.noun)} of {self.subject}"
 
 
+def _selection(packed: str) -> Selection:
+    try:
+        return Selection.unpacked(packed)
+    except ValueError as error:
+        raise BadRequest("The form's selection is damaged.") from error
+
+
 class PausePage(GroupView):
     def get(self, request: HttpRequest) -> HttpResponse:
-        state = "It is not paused."
-        if pause := self.group.pause:
-            left = (pause.ends - self.figures.now) / 1000 if pause.ends else None
-            end = pause_end(left)
-            state = f"{pause.by} paused it {age(self.figures.since(pause.since))} ago, {end}."
+        pause = self.group.pause
+        state = f"{PauseStatus.of(pause, self.figures)}." if pause else "It is not paused."
         return self.render(
             "pause",
             title=f"Pause or resume {self.subject}",
@@ -175,15 +200,22 @@ class PauseOrResume(Action):
             except groups.PauseChanged:
                 text = "Nothing changed: the group has a pause that your page didn't show."
                 return Notice(messages.WARNING, text)
+            except groups.PauseUnsure as error:
+                return self.record(f"Tried to {action} {self.subject}", caveat=str(error))
 
         return self.once(act)
 
     def _pause(self, length: str, seen: str) -> Notice:
-        by = self.request.user.get_username()
-        groups.pause(self.channel, self.group.name, float(length) if length else None, by, seen)
-        return self.record(f"Paused {self.subject} {PAUSES[length]}")
+        by, seconds = self.request.user.get_username(), float(length) if length else None
+        was_paused, caveat = groups.pause(self.channel, self.group.name, seconds, by, seen)
+        if was_paused:
+            text = f"Changed the pause of {self.subject} to last {PAUSES[length]}"
+        else:
+            text = f"Paused {self.subject} {PAUSES[length]}"
+        return self.record(text, caveat=caveat)
 
     def _resume(self, seen: str) -> Notice:
-        if groups.resume(self.channel, self.group.name, seen):
-            return self.record(f"Resumed {self.subject}")
+        was_paused, caveat = groups.resume(self.channel, self.group.name, seen)
+        if was_paused:
+            return self.record(f"Resumed {self.subject}", caveat=caveat)
         return Notice(messages.WARNING, "Nothing changed: the group was not paused.")

@@ -49,7 +49,7 @@ def name(position):
 
 def confirm(client, url, **form):
     question = client.post(url, form)
-    return client.post(url, form | {"until": question.context["until"]}, follow=True)
+    return client.post(url, form | {"selection": question.context["selection"]}, follow=True)
 
 
 def test_pages_and_searches_reach_every_letter_once(project, operator):
@@ -95,7 +95,7 @@ def test_a_letter_shows_whole_and_as_text(project, operator):
     for part in (f"to: {SHOWN}", rf"\xff{SHOWN}", f"Reject: {SHOWN}", "raise Reject(message.id)"):
         assert part in unescape(detail.text)
     for page in (detail, listing, question, history, menu, found):
-        assert SHOWN in unescape(page.text)
+        assert ("<img src=x onerror=alert(" if page is menu else SHOWN) in unescape(page.text)
         assert not any(raw in page.text for raw in ("<img src=x", "\x1b", "\u202e"))
     assert detail.text.index("<dt>Traceback") < detail.text.index("<dt>Body")
     assert len(large.content) < 200_000
@@ -136,7 +136,7 @@ def test_discarding_all_asks_first_and_spares_letters_that_die_meanwhile(project
     bury(project, 1, first=4)
     assert project.status().dead == 4
 
-    operator.post(ACT, {"action": "discard-all", "until": question.context["until"]})
+    operator.post(ACT, {"action": "discard-all", "selection": question.context["selection"]})
 
     assert ids(operator.get(dead_url())) == ["m4"]
 
@@ -151,12 +151,13 @@ def test_what_was_done_before_redis_failed_is_recorded(project, redis, operator,
         redis.kill()
         return count
 
+    monkeypatch.setattr(dead, "BATCH", 1)
     monkeypatch.setattr(dead, "discard", discard_then_crash)
 
     page = confirm(operator, ACT, action="discard", message=[name(1), name(2), name(3)])
 
     assert "Redis can't be reached: Error" in text_of(page)
-    assert LogEntry.objects.get().change_message.endswith("letter of main on orders: m1.")
+    assert "letter of main on orders: m1. Then it stopped." in LogEntry.objects.get().change_message
 
 
 def test_nothing_changes_without_permission_a_post_a_token_and_a_sound_form(project, operator):
@@ -172,7 +173,7 @@ def test_nothing_changes_without_permission_a_post_a_token_and_a_sound_form(proj
     assert staff("manage_dead_letters").post(ACT, form).status_code == 403
     assert strict.post(ACT, form).status_code == 403
     assert "Nothing changed" in text_of(operator.get(dead_url("act/", **form), follow=True))
-    for wrong in ({"action": "run"}, {"message": "x"}, {"message": "9" * 5000}, {"until": "-"}):
+    for wrong in ({"action": "run"}, {"message": "x"}, {"message": "9" * 5000}, {"selection": "-"}):
         assert operator.post(ACT, form | wrong).status_code == 400
     for nothing in ({"action": "discard"}, form | {"message": 7}):
         assert "Nothing changed" in text_of(operator.post(ACT, nothing, follow=True))

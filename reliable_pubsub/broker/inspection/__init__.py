@@ -40,6 +40,17 @@ class Paused(msgspec.Struct):
     by: str
     version: str
     ends: int | None = None
+    changed_at: int | None = None  # If someone else has given it another end.
+    changed_by: str = ""
+    set_at: int | None = None  # When an operator last set it. None if only a receiver has.
+
+
+class LostPause(msgspec.Struct):
+    """An operator's pause that went with Redis's data."""
+
+    by: str
+    at: int  # When that was noticed.
+    is_restored: bool
 
 
 class BlockedKey(msgspec.Struct):
@@ -78,6 +89,8 @@ class GroupState(msgspec.Struct):
     needs: list[tuple[str, int]] = []  # Each Lack's `need`, with the messages put aside for it.
     has_stalled_release: bool = False  # It has lost the lead, since it finished nothing.
     pause: Paused | None = None
+    lost_pause: LostPause | None = None
+    limit: str = ""  # Its RATE_LIMIT, while that lets no message start.
     skipped: int = 0
     discards: list[tuple[int, int]] = []  # Recent minutes, each with its count.
 
@@ -155,6 +168,8 @@ def unfinished_since(channel: Channel, group: str) -> int:
 def delivery(channel: Channel, entry: list[Any], record: bytes | None = None) -> Delivery:
     entry_id, (_, message_id, _, body, *optional) = entry
     position, admitted_at = map(int, entry_id.split(b"-"))
+    if not (optional or record):  # Listeners read most entries this way, so it is kept quick.
+        return Delivery(channel.name, position, admitted_at, message_id.decode(), body)
     texts = map(bytes.decode, optional)
     fields = dict(zip(texts, texts, strict=True))
     return Delivery(

@@ -79,6 +79,6 @@ mend_cursor()
 rebuild_queues(group)
 call('UNLINK', group.state .. ':deployed', group.state .. ':releases')  -- How 0.2.0 chose its `lead`.
 call('HDEL', group.state, 'converted_to', 'lead')
-call('HSET', group.state, 'format', GROUP_FORMAT)
+mark_as_converted(group)
 call_consumers(group.name)
 return 'done'

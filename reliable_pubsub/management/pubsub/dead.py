@@ -1,5 +1,6 @@
 """pubsub dead list|show|replay|discard"""
 
+import sys
 from itertools import chain
 from typing import Any
 
@@ -7,7 +8,7 @@ from ...operations.failures.dead_letters import DeadLetters, died_at
 from ...operations.wording import body_text, counted, when
 from ..base import PubSubCommand
 from .choosing import Choice, add_arguments, list_messages
-from .terminal import Options, confirm, progress, subcommand, while_it_is_read
+from .terminal import Options, confirm, subcommand, while_it_is_read
 
 
 def register(parent: Any) -> None:
@@ -29,8 +30,8 @@ def show(command: PubSubCommand, options: Options) -> None:
     """Show dead letters whole."""
     choice = Choice(DeadLetters, options)
     if not choice.count:
-        command.say(_none(choice.messages))
-    positions = (each.position for each in chain.from_iterable(choice.batches))
+        command.say(choice.none)
+    positions = (each.position for each in chain.from_iterable(choice.batches()))
     for letter in filter(None, map(choice.messages.read, positions)):
         report = letter.report
         for name, value in {
@@ -52,21 +53,15 @@ def show(command: PubSubCommand, options: Options) -> None:
 def replay(command: PubSubCommand, options: Options) -> None:
     """Hand dead letters back to their group, for the receivers that have not succeeded."""
     choice = Choice(DeadLetters, options)
-    count = progress(command, map(choice.messages.replay, choice.batches), choice.count)
+    question = choice.ask(command)
+    if question.total and (warning := choice.messages.order_warning):
+        command.say(warning)
+        if sys.stdin and sys.stdin.isatty():  # A script that replays expects no question.
+            confirm(command, options, f"Replay {counted(question.total, 'dead letter')}?")
+    count = choice.act(command, question, choice.messages.replay)
     command.say(f"Replayed {counted(count, 'dead letter')} to {choice.group.name}.")
 
 
 def discard(command: PubSubCommand, options: Options) -> None:
     """Delete dead letters for good."""
-    choice = Choice(DeadLetters, options)
-    if not choice.count:
-        command.say(_none(choice.messages))
-        return
-    letters = counted(choice.count, "dead letter")
-    confirm(command, options, f"Delete {letters} of {choice.whose} for good?")
-    count = progress(command, map(choice.messages.discard, choice.batches), choice.count)
-    command.say(f"Discarded {counted(count, 'dead letter')}.")
-
-
-def _none(letters: DeadLetters) -> str:
-    return f"Group {letters.group} has no dead letters on {letters.channel.name}."
+    Choice(DeadLetters, options).discard(command, options)

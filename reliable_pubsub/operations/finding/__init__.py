@@ -1,67 +1,35 @@
 """Says where a message is in each group, and why."""
 
-from collections.abc import Iterator
+import heapq
+from collections.abc import Iterator, Sequence
 from datetime import datetime
-from itertools import chain
+from itertools import chain, islice
 
 import msgspec
 from django.db import Error as DatabaseError
 
-from ..broker import conflicts, inspection, receipts, schedule, whereabouts
-from ..broker.inspection import ChannelState, GroupState
-from ..broker.whereabouts import Located
-from ..conf import Channel
-from ..content import identity
-from ..content.records import Entry, moment
-from ..db import processed
-from ..exceptions import OperationError
-from ..outbox.tables import rows, timers
-from ..outbox.tables.timers import Ending, State, Timer
-from ..telemetry.log import logger
-from .failures.dead_letters import died_at
-from .groups import kept_since
-from .scheduled import outbox_connections
-from .status import backup_lengths, groups_of
-from .wording import age, counted, when
+from ...broker import conflicts, inspection, receipts, schedule, whereabouts
+from ...broker.inspection import GroupState
+from ...broker.whereabouts import Located
+from ...conf import Channel
+from ...content import identity
+from ...content.records import Entry, moment
+from ...db import processed
+from ...exceptions import OperationError
+from ...outbox.tables import rows, timers
+from ...outbox.tables.timers import Ending, State, Timer
+from ...telemetry.log import logger
+from .. import contents, scheduled
+from ..groups import kept_since
+from ..scheduled import outbox_connections
+from ..status import backup_lengths, groups_of
+from ..wording import age, counted, when
+from . import outcomes
+from .explaining import Finding, due_reason, explain, without_consumer
+from .outcomes import Outcome
 
-DONE = "The group has handled or discarded it, or began after it."
+MOST_MATCHES = 50
 LOCATED_AT_ONCE = 20
-
-
-class Finding(msgspec.Struct, kw_only=True):
-    channel: str
-    group: str | None  # None while the channel has no group.
-    id: str
-    scope: str | None = None  # The tenant within which the id counts.
-    state: str
-    reason: str  # In sentences.
-    position: int | None = None
-    stamp: int | None = None  # With the position, its entry's id in the stream.
-    admitted_at: datetime | None = None
-    attempts: int | None = None
-    receiver: str | None = None
-    error: str | None = None
-    failed_at: datetime | None = None
-    next_attempt: datetime | None = None
-    due: datetime | None = None
-    consumer: str | None = None
-    key: str | None = None
-    behind: str | None = None
-    known_since: datetime | None = None  # For `unknown`, unless every message is still kept.
-    conflicts: int = 0  # Messages with its id and another body, which were turned away.
-
-    def details(self) -> dict[str, str]:
-        """Label what the reason leaves out."""
-        values = {
-            "Scope": self.scope,
-            "Error": self.error,
-            "Receiver": self.receiver,
-            "Attempts": self.attempts,
-            "Failed": self.failed_at,
-            "Next attempt": self.next_attempt,
-            "Admitted": self.admitted_at,
-        }
-        return {k: when(v) if isinstance(v, datetime) else str(v) for k, v in values.items() if v}
 
 
 def find(channel: Channel, id: str, scope: str | None = None) -> list[Finding]:
@@ -70,15 +38,49 @@ def find(channel: Channel, id: str, scope: str | None = None) -> list[Finding]:
         id, own_scope = identity.checked_id(id), identity.current_scope(channel)
     except ValueError as error:
         raise OperationError(f"No message can have that id: {error}.") from None
-    trail = _Trail(channel, id, own_scope if scope is None else scope)
+    trail = _Trail(
+        channel, id, own_scope if scope is None else scope, list(conflicts.read(channel))
+    )
     scopes = trail.scopes() if scope is None else [scope]
     return [trail.in_group(group, each) for each in scopes for group in trail.groups]
+
+
+def find_by_content(
+    channel: Channel, wanted: contents.Wanted, scope: str | None = None
+) -> tuple[list[Finding], bool]:
+    """Return the findings of the newest matches, oldest first, and whether there are more."""
+    [state] = inspection.states([channel])
+    groups = [each.name for each in state.groups]
+    stored = (
+        (each.position, each.id, each.details.scope)
+        for each in contents.in_redis(channel, groups, wanted)
+    )
+    kept = heapq.nlargest(MOST_MATCHES + 1, {each for each in stored if scope in (None, each[2])})
+    waiting = (
+        (0, each.id, each.details.scope)
+        for each, body in scheduled.with_bodies(channel)
+        if scope in (None, each.details.scope) and wanted.is_in(each.details, body)
+    )
+    matches = [*reversed(kept), *islice(waiting, MOST_MATCHES + 1)]
+    turned_away, found = list(conflicts.read(channel)), []
+    for position, id, its_scope in matches[-MOST_MATCHES:]:
+        trail = _Trail(channel, id, its_scope, turned_away, [position] if position else [])
+        found += [trail.in_group(group, its_scope) for group in trail.groups]
+    return found, len(matches) > MOST_MATCHES
 
 
 class _Trail:
     """What is stored under one id. It is read in the order in which a message moves."""
 
-    def __init__(self, channel: Channel, id: str, scope: str) -> None:
+    def __init__(
+        self,
+        channel: Channel,
+        id: str,
+        scope: str,
+        turned_away: Sequence[conflicts.Conflict],
+        positions: Sequence[int] | None = None,
+    ) -> None:
+        """With `positions`, it is about the message there, and no other that has its id."""
         self._channel, self._id, self._scope, self._database_is_down = channel, id, scope, False
         self._timers, self._rows = self._read_outboxes()
         self._due = {
@@ -88,11 +90,16 @@ class _Trail:
             self._due[scope] = in_redis.details.due
         [self._state] = inspection.states([channel])
         self.groups = groups_of(self._state)
-        self._positions = whereabouts.find_in_stream(channel, id, self._state.added)
+        self._is_one_message = positions is not None
+        if positions is None:
+            positions = whereabouts.find_in_stream(channel, id, self._state.added)
+        elif positions:
+            self._due, self._timers, self._rows = {}, [], []
+        self._positions = positions
         names = [group.name if group else "" for group in self.groups]
         self._located = {name: self._copies(name) for name in names}
         self._logged = self._log_rows()
-        self._conflicts = [each for each in conflicts.read(channel) if each.id == id]
+        self._conflicts = [each for each in turned_away if each.id == id]
 
     def scopes(self) -> list[str]:
         found = {*self._due, *(each.details.scope for each in self._timers)}
@@ -133,7 +140,8 @@ class _Trail:
         ]
         own_timers = [each for each in self._timers if each.details.scope == scope]
         if scope in self._due:
-            found = finding("scheduled", f"It is due at {when(moment(self._due[scope]))}.")
+            reasons = [due_reason(self._channel, self._due[scope]), *without_consumer(group)]
+            found = finding("scheduled", " ".join(reasons))
             return msgspec.structs.replace(found, due=moment(self._due[scope]))
         if any(each.state == State.HELD for each in own_timers):
             return finding(
@@ -142,23 +150,56 @@ class _Trail:
         if unsent := [entry for entry, is_sent in own_rows if not is_sent]:
             written = when(moment(unsent[0].details.published))
             return finding("outbox", f"It was written at {written}, and Redis has yet to get it.")
-        endings = {each.ending for each in own_timers}
-        was_sent = bool(own_rows or endings - {Ending.CANCELLED})
-        ttl = round(self._channel.dedup_ttl * 1000)
-        cancelled_at = max(
-            (t.due - ttl for t in own_timers if t.ending == Ending.CANCELLED), default=0
-        )
-        found = explain(copies[-1], self._state, group) if copies else finding("finished", DONE)
-        if logged := self._logged.get((name, scope)):
-            found.attempts, found.reason = logged[0], f"It was handled at {when(logged[1])}."
-        elif not (copies or was_sent or whereabouts.is_remembered(self._channel, self._id, scope)):
+        found = explain(copies[-1], self._state, group) if copies else finding("finished", "")
+        if outcome := self._outcome(group, scope, found.position, own_timers, bool(own_rows)):
+            found.outcome, found.reason, found.finished_at, found.discarded_by = outcome
+            if outcome.name == "handled" and (name, scope) in self._logged:
+                found.attempts = self._logged[name, scope][0]
+        else:
             found.state, found.known_since = "unknown", kept_since(self._channel)
-            found.reason = " ".join(self._reach(found.known_since, cancelled_at))
+            found.reason = " ".join(self._reach(found.known_since))
         return found
+
+    def _outcome(
+        self,
+        group: GroupState | None,
+        scope: str,
+        position: int | None,
+        marks: Sequence[Timer],
+        has_row: bool,
+    ) -> Outcome | None:
+        """Tell of the latest message with the id. Return None if none has left a trace."""
+        channel, state, group = self._channel, self._state, group or GroupState("", 0)
+        ending = whereabouts.ending(channel, group.name, self._id, scope)
+        # Only the whole entry says which groups it is for.
+        found = whereabouts.locate(channel, group.name, [position], whole=True) if position else []
+        admitted_at = found[0].message.admitted_at if found else ending.remembered_since or 0
+        logged = self._logged.get((group.name, scope))
+
+        ttl = round(channel.dedup_ttl * 1000)
+        cancellations = [each.due - ttl for each in marks if each.ending == Ending.CANCELLED]
+        if ending.cancelled_at and not self._is_one_message:
+            cancellations.append(ending.cancelled_at - state.clock_offset)
+        last_seen = max(admitted_at, ending.discarded_at or 0) - state.clock_offset
+        if logged:
+            last_seen = max(last_seen, round(logged[1].timestamp() * 1000))
+        if cancellations and max(cancellations) > last_seen:
+            return outcomes.cancelled(max(cancellations))
+        if discard := outcomes.discarded(ending, admitted_at, state):
+            return discard
+        if logged:
+            return outcomes.logged(logged[1])
+        if found:
+            return outcomes.of_entry(channel, group, found[0].message, ending)
+        if ending.is_remembered or has_row or marks:
+            return outcomes.of_id(group, ending)
+        return None
 
     def _copies(self, group: str) -> list[Located]:
         """An id may come again after DEDUP_TTL. The latest that is unfinished goes last."""
-        copied = whereabouts.find_in_copies(self._channel, group, self._id)
+        copied = []
+        if not self._is_one_message:
+            copied = whereabouts.find_in_copies(self._channel, group, self._id)
         positions = sorted({*self._positions, *copied})
         copies: list[Located] = []
         for start in range(0, len(positions), LOCATED_AT_ONCE):
@@ -167,7 +208,7 @@ class _Trail:
             copies += [each for each in located if each.message.id == self._id]
         return sorted(copies, key=lambda each: each.place.state != "finished")
 
-    def _reach(self, since: datetime | None, cancelled_at: int) -> Iterator[str]:
+    def _reach(self, since: datetime | None) -> Iterator[str]:
         channel = self._channel
         if since:
             yield f"It is not unfinished, and has not come since {when(since)}."
@@ -182,10 +223,7 @@ class _Trail:
             yield "It may be on the backup list, which can't be read."
         elif waiting:
             yield f"It may be on the backup list, which holds {counted(waiting, 'message')}."
-        if cancelled_at:
-            yield f"It was cancelled at {when(moment(cancelled_at))}."
-        else:
-            yield "If it was delayed, it may have been cancelled."
+        yield f"A cancelled one is known for {age(channel.dedup_ttl)}."
         if self._database_is_down:
             yield "The database can't be read, so it may be in the outbox or the log."
         elif channel.db_log:
@@ -216,76 +254,3 @@ class _Trail:
             "group", "scope", "attempt", "processed_at"
         )
         return {(group, scope or ""): (attempt, at) for group, scope, attempt, at in columns}
-
-
-def explain(located: Located, state: ChannelState, group: GroupState | None) -> Finding:
-    message, place = located
-    report = message.report
-    return Finding(
-        channel=message.channel,
-        group=group.name if group else None,
-        id=message.id,
-        scope=message.details.scope or None,
-        state=place.state,
-        reason=" ".join(_reasons(located, state, group)),
-        position=message.position,
-        stamp=message.admitted_at,
-        admitted_at=moment(message.admitted_at - place.clock_offset),
-        attempts=None if place.state == "finished" else message.attempts,
-        receiver=report.receiver or None,
-        error=report.error or None,
-        failed_at=died_at(message) if message.record.failed_at else None,
-        next_attempt=moment(place.due - place.clock_offset) if place.due else None,
-        consumer=place.consumer,
-        key=place.key,
-        behind=place.behind,
-    )
-
-
-def _reasons(located: Located, state: ChannelState, group: GroupState | None) -> Iterator[str]:
-    place = located.place
-    addressee = located.message.details.to
-    if group and addressee not in ("", group.name):
-        yield f"It is only for group {addressee}."
-        return
-    yield _whereabouts(located, state)
-    if _is_put_aside(located) and group:
-        for down in group.down:
-            if down.receiver in located.message.report.unfinished:
-                yield f"{down.receiver} fails with {down.error.rstrip('.')}."
-    if place.holds_up:
-        yield f"It holds up {counted(place.holds_up, 'message')} of its key {place.key!r}."
-    if place.state in ("waiting", "retrying"):
-        if not group:
-            yield "The channel has no group yet."
-        elif group.pause:
-            yield f"The group is paused, by {group.pause.by}."
-        elif not group.consumers:
-            yield "The group has no live consumer."
-
-
-def _is_put_aside(located: Located) -> bool:
-    place = located.place
-    is_leased = place.consumer or place.abandoned
-    return place.state == "retrying" and place.due is None and not is_leased
-
-
-def _whereabouts(located: Located, state: ChannelState) -> str:
-    place = located.place
-    if place.state == "finished":
-        return DONE
-    if place.state == "dead":
-        return "It is a dead letter, and stays until it is replayed or discarded."
-    if place.abandoned:
-        return f"{place.consumer} had it, and has gone. A live consumer will take it over."
-    if place.consumer:
-        return f"{place.consumer} is running it, or is about to."
-    if _is_put_aside(located):
-        return "It is put aside until its receiver works again."
-    if place.due and place.due > state.now:
-        return f"Its next attempt is in {age((place.due - state.now) / 1000)}."
-    if place.behind:
-        return f"It waits behind {place.behind!r}, the first message of its key {place.key!r}."
-    if place.ahead:
-        return f"It waits behind {counted(place.ahead, 'other')}."
-    return "It is ready for a consumer."
