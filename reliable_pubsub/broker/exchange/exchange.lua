@@ -55,16 +55,16 @@ local function keep_deployment(lease)
   local version = call('HGET', service.state, 'version')
   local is_news = request.stopping or lease.release ~= standing.release or not version
   if is_news or lease.looked_at == now or standing.is_stalled and request.done[1] then
-    keep_presence(service, group, consumer, request)
+    deploys.keep_presence(service, group, consumer, request)
     version = nil
   end
   if standing.boundary then
-    note_boundary(service, group, lease, standing.boundary)
+    deploys.note_boundary(service, group, lease, standing.boundary)
     version = nil
   end
   lease.release, lease.lacks, lease.is_guest = standing.release, standing.lacks, standing.is_guest
   if (version or call('HGET', service.state, 'version')) ~= standing.version then
-    reply.deployment = read_deployment(service, group)
+    reply.deployment = deploys.read_deployment(service, group)
   end
 end
 
@@ -176,7 +176,7 @@ local held, held_for = hold_up(state, lease)
 local may_fetch = settled.in_step and not held and not reply.deployment
 local batch, limited_for = fetch_within_limit(state, lease, may_fetch and request.want or 0)
 local has_resumed = review_receivers(state)
-if standing and standing.predecessors then reply.behind = behind_other_groups(batch, standing.predecessors) end
+if standing and standing.predecessors then reply.behind = deploys.behind_other_groups(batch, standing.predecessors) end
 
 -- Arrange who works next.
 local has_work = state.cursor < channel.added or has_resumed or call('EXISTS', group.ready) == 1
@@ -191,10 +191,10 @@ end
 if peers_may_start and (has_work or leaves_retries) then wake_a_peer() end
 if freed_places then call_consumers(group.name) end
 if lease.lacks and not reply.deployment then
-  watch_lead(service, group, lease, standing, not lease.waits_for and has_lead_work(state, has_work))
+  deploys.watch_lead(service, group, lease, standing, not lease.waits_for and has_lead_work(state, has_work))
 end
 renew_lease(lease, batch)
-if standing and standing.may_vacate and not reply.deployment then reply.is_vacated = vacate(service, group) end
+if standing and standing.may_vacate and not reply.deployment then reply.is_vacated = deploys.vacate(service, group) end
 
 local next_time = math.min(retry_at or math.huge, channel.next_due or math.huge)
 if held then
