@@ -40,6 +40,8 @@ KINDS = (
     "running",
     "disagreement",
     "upgrade",
+    "held",
+    "stalled_release",
 )
 
 

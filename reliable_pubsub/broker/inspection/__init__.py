@@ -86,6 +86,8 @@ class GroupState(msgspec.Struct):
     blocked: list[BlockedKey] = []
     consumers: list[LiveConsumer] = []
     down: list[Down] = []
+    needs: list[tuple[str, int]] = []  # Each Lack's `need`, with the messages put aside for it.
+    has_stalled_release: bool = False  # It has lost the lead, since it finished nothing.
     pause: Paused | None = None
     lost_pause: LostPause | None = None
     limit: str = ""  # Its RATE_LIMIT, while that lets no message start.

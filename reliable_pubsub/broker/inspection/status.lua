@@ -1,7 +1,6 @@
 -- Describes a channel and its groups, in a time that doesn't grow with the backlog.
 -- Arguments: backup_list.
 -- Returns a ChannelState as JSON.
---#include lua/lead
 --#include lua/pauses
 --#include lua/records
 --#include lua/retries
@@ -24,14 +23,13 @@ local function backlog_since(group)
   return earliest < math.huge and earliest or nil
 end
 
-local function live_consumers(group, leases, lead)
+local function live_consumers(group, leases)
   local consumers = {}
   for i, name in ipairs(call('ZRANGE', group.leases, now, '+inf', 'BYSCORE')) do
-    local release = call('HGET', group.deployed, name)
     consumers[i] = {
       name = name,
       settings = cjson.decode(call('HGET', group.consumers, name)),
-      lacks = release and list(missing_from(release, lead)) or nil,
+      lacks = leases[name].lacks,
       waits_for = leases[name].waits_for,
       is_older = is_of_older_release(leases[name]),
     }
@@ -42,12 +40,21 @@ end
 local function receivers_down(group, outages)
   local down = {}
   for receiver, outage in pairs(outages) do
-    local waiting = outage.over and 0 or call('ZCARD', group.aside .. receiver)
+    local waiting = (outage.over or outage.is_need) and 0 or call('ZCARD', group.aside .. receiver)
     if waiting > 0 then
       down[#down + 1] = {receiver = receiver, error = outage.error, since = outage.since, waiting = waiting}
     end
   end
   return list(down)
+end
+
+local function needs_of(group, outages)
+  local needs = {}
+  for need, outage in pairs(outages) do
+    local waiting = outage.is_need and call('ZCARD', group.aside .. need) or 0
+    if waiting > 0 then needs[#needs + 1] = {need, waiting} end
+  end
+  return list(needs)
 end
 
 local function some_blocked_keys(group)
@@ -71,14 +78,14 @@ local function reached_limit(group, consumers, leases)
 end
 
 local function describe_group(group)
-  local lead, outages, skipped, discards, failures, lost_pause =
-    unpack(call('HMGET', group.state, 'lead', 'outages', 'skipped', 'discards', 'failures', 'lost_pause'))
+  local stalled, outages, skipped, discards, failures, lost_pause =
+    unpack(call('HMGET', group.state, 'stalled', 'outages', 'skipped', 'discards', 'failures', 'lost_pause'))
   local leases, in_flight = leases_of(group), 0
   for _, lease in pairs(leases) do
     for _ in pairs(lease.messages) do in_flight = in_flight + 1 end
   end
   local parked, unread = call('ZCARD', group.parked), channel.added + 1 - first_unread(group)
-  local consumers = live_consumers(group, leases, lead)
+  local consumers = live_consumers(group, leases)
   return {
     name = group.name,
     backlog = unread + parked + call('ZCARD', group.ready),
@@ -97,6 +104,8 @@ local function describe_group(group)
     consumers = consumers,
     limit = reached_limit(group, consumers, leases),
     down = receivers_down(group, read_outages(outages)),
+    needs = needs_of(group, read_outages(outages)),
+    has_stalled_release = stalled and true,
     pause = pause_of(group),
     lost_pause = unpacked(lost_pause),
   }
