@@ -23,7 +23,8 @@ def test_only_that_group_gets_it_however_it_is_sent(shop, key):
 
     assert Puppet().finish_all() == [shared]
     assert counts(shop.project.status()) == (0, 0, 0, 0)
-    assert "main: finished. It is only for group search." in pubsub("show", "orders", "timer").out
+    shown = pubsub("show", "orders", "timer").out
+    assert "main: finished, skipped. It is only for group search." in shown
     pubsub("group", "rewind", "orders", "main", "--since", "1h", "--noinput")
     assert Puppet().finish_all() == [shared]
     assert Puppet(group="search").finish_all() == [*own, shared]
