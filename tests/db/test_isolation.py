@@ -7,6 +7,7 @@ import pytest
 from django.db import DatabaseError, connection, transaction
 
 from reliable_pubsub import Outgoing, Reject, cancel, publish, publish_many, recover_lost_messages
+from reliable_pubsub.db import isolation
 from reliable_pubsub.signals import batch_received
 from tests.support import in_process
 from tests.support.in_process import burst, dead_letters
@@ -36,6 +37,9 @@ def serializable(shop, request):
         level = "serializable" if connection.vendor == "mysql" else 4  # psycopg's SERIALIZABLE.
         connection.settings_dict["OPTIONS"]["isolation_level"] = level
     connection.close()
+    if connection.vendor == "postgresql":
+        isolation._forget()  # A process asks for the server's default once, as it may have by now.
+        assert isolation.is_strict(connection)
 
 
 either_way = pytest.mark.parametrize("serializable", ["option", "default"], indirect=True)

@@ -139,7 +139,7 @@ def test_the_documented_user_may_publish_and_listen(project, client, login):  # 
     for number, delay in enumerate([None, None, 0.05]):
         publish("prices", number, delay=delay)
         assert data(listener, 1) == [number]
-    assert client.acl_log() == []
+    assert {entry["object"] for entry in client.acl_log()} <= {"client|setinfo"}  # redis-py's own.
 
 
 def problems(settings, options, **top):

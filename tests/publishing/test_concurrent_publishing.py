@@ -109,6 +109,7 @@ def test_waves_of_publishing_threads_reuse_their_connections(project, client):
 
 @pytest.mark.own_redis
 def test_with_redis_frozen_each_apublish_keeps_its_promise_and_holds_up_nothing(project, redis):
+    project.configure({"orders": {"OUTBOX": False}})  # So that acancel() needs Redis too.
     publish("orders", "connects")
 
     async def timed(call):

@@ -22,8 +22,10 @@ from tests.support.shop import end_sessions, on_postgres, threads
 
 
 def test_no_other_module_uses_a_private_name_of_a_library():
-    # The standard library's, a model's documented _meta, and the package's own.
-    allowed = {"_exit", "_current_frames", "_actions", "_SubParsersAction", "_meta", "_add"}
+    of_python = {"_exit", "_current_frames", "_actions", "_SubParsersAction", "_replace"}
+    documented_by_django = {"_meta", "_base_manager"}
+    our_own = {"_add", "_by_name", "_triggers"}
+    allowed = of_python | documented_by_django | our_own
     undocumented = r"run_on_commit|run_and_clear_commit_hooks|atomic_blocks|health_check_done"
     undocumented += r"|threadlocal|loop_thread_\w+"
     found = {

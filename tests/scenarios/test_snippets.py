@@ -235,11 +235,11 @@ def test_a_refusing_api_pauses_its_channel_and_costs_no_attempt(site):
     site.python("""
         from shop.mail_api import calls
 
-        publish_many("mail", [1, 2])
-        burst()
-        assert calls == [1]
         attempts = []
         message_received.connect(lambda message, **_: attempts.append(message.attempt), "mail")
+        publish_many("mail", [1, 2])
+        burst()
+        assert (calls, attempts) == ([1], [])
         call_command("pubsub", "resume", "mail")
         burst()
         assert (sorted(calls), attempts) == ([1, 1, 2], [1, 1])
