@@ -221,28 +221,29 @@ def test_a_delayed_message_waits_unless_it_is_cancelled(site):
 def test_a_refusing_api_pauses_its_channel_and_costs_no_attempt(site):
     site.follow(how_to("rate-limit"))
     client = """
-        calls = []
+        import inspect
+
+        attempts, calls = [], []
 
         class TooManyRequests(Exception):
             retry_after = 60
 
         def send(data, idempotency_key):
             calls.append(data)
+            attempts.append(inspect.currentframe().f_back.f_locals["message"].attempt)
             if len(calls) == 1:
                 raise TooManyRequests
     """
     site.append("shop/mail_api.py", client)
     site.python("""
-        from shop.mail_api import calls
+        from shop.mail_api import attempts, calls
 
-        attempts = []
-        message_received.connect(lambda message, **_: attempts.append(message.attempt), "mail")
         publish_many("mail", [1, 2])
         burst()
-        assert (calls, attempts) == ([1], [])
+        assert calls == [1]
         call_command("pubsub", "resume", "mail")
         burst()
-        assert (sorted(calls), attempts) == ([1, 1, 2], [1, 1])
+        assert (sorted(calls), attempts) == ([1, 1, 2], [1, 1, 1])
     """)
 
 
