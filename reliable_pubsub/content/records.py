@@ -42,12 +42,6 @@ class Details(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
         name = f"{message_id}\0{self.scope}" if self.scope else message_id
         return f"{name}{OCCURRENCE_MARK}{self.occurrence}" if self.occurrence else name
 
-    def as_stored(self) -> dict[str, str]:
-        fields = msgspec.to_builtins(self).items()
-        return {
-            name: value if isinstance(value, str) else str(int(value)) for name, value in fields
-        }
-
 
 class Record(msgspec.Struct, frozen=True):
     """What one group has noted about a message that did not succeed at once."""
