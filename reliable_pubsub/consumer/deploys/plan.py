@@ -39,6 +39,7 @@ class Plan:
         self.lineup = Lineup(deployment, route.group, needs_all=needs_all)
         self._duties = {duty.number: duty for duty in register.duties}
         self._post_of = self._match_own_posts()  # Their indexes, by the duty's number.
+        self._duty_of = {index: number for number, index in self._post_of.items()}
         self._stints = [
             (duty.number, stint)
             for duty in register.duties
@@ -71,11 +72,10 @@ class Plan:
     def _of_position(self, delivery: Delivery, event: str) -> Assignment:
         numbers = self._duties_at(delivery.position, is_addressed=bool(delivery.details.to))
         numbers -= self.lineup.superseded
-        duty_of = {index: number for number, index in self._post_of.items()}
         receivers = []
         for index, post in enumerate(self.release.posts):
-            is_unregistered = index not in duty_of and post.group == self._route.group
-            if is_unregistered or duty_of.get(index) in numbers:
+            is_unregistered = index not in self._duty_of and post.group == self._route.group
+            if is_unregistered or self._duty_of.get(index) in numbers:
                 receivers += self._connected[index].get(event, [])
         lacks = [
             self._lack(self._duties[number].names[-1], event)
