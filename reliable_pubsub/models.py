@@ -212,6 +212,32 @@ class Backfill(models.Model):
         return self.digest
 
 
+class ScheduleState(models.Model):
+    """How far one of a service's SCHEDULES has got. Times are in ms. See schedules/states.py."""
+
+    service = NameField(max_length=100)
+    name = NameField(max_length=100)
+    timing = KeyField()  # The CRON or EVERY that `next_tick` follows.
+    last_tick = models.BigIntegerField(null=True)
+    next_tick = models.BigIntegerField()
+    due = models.BigIntegerField()  # Later than `next_tick` only if that has failed.
+    error = NameField(max_length=300, db_default="")
+
+    none: Any = NoRows()
+    objects: Any = Manager()
+
+    class Meta:
+        default_permissions = ()
+        base_manager_name = default_manager_name = "none"
+        constraints = [
+            models.UniqueConstraint(fields=["service", "name"], name="pubsub_schedule_name")
+        ]
+        indexes = [models.Index(fields=["service", "due"], name="pubsub_schedule_due")]
+
+    def __str__(self) -> str:
+        return printable(f"{self.name} of {self.service}")
+
+
 class FormerOutboxMessage(models.Model):
     """The outbox of 0.1.0 and 0.2.0, which may still write to it. See outbox/sweeping/."""
 

@@ -16,6 +16,7 @@ from ..operations.failures.dead_letters import DeadLetters
 from ..operations.finding import MOST_MATCHES, find, find_by_content
 from ..operations.finding.explaining import Finding
 from ..operations.status import Hours, Status
+from ..operations.summaries import Summary, summaries
 from ..operations.wording import age, when
 from ..telemetry.log import printable
 from . import actions, charts, listings, message, pages, scheduled
@@ -80,7 +81,8 @@ class DashboardAdmin(PageAdmin):
                 line = each.is_warning, printable(each.sentence)
                 by_place.setdefault(each.where, []).append(line)
             shown = [self._row(request, row, hours) for row in rows]
-            return {"rows": shown, "troubles": list(by_place.items())}
+            tables = [_labelled(each) for each in summaries()]
+            return {"rows": shown, "troubles": list(by_place.items()), "summaries": tables}
 
         template = "channels" if "refresh" in request.GET else "overview"
         context = {"title": "Dashboard", "now": when(timezone.now()), "find_url": self.link("find")}
@@ -157,6 +159,11 @@ class DashboardAdmin(PageAdmin):
                 label: printable(text, lines=True) for label, text in found.details().items()
             },
         }
+
+
+def _labelled(summary: Summary) -> Context:
+    rows = [list(zip(summary.header, map(printable, row), strict=True)) for row in summary.rows]
+    return {"header": summary.header, "rows": rows}
 
 
 def _are_unknown(found: list[Finding]) -> bool:

@@ -80,6 +80,11 @@ class Config:
     prefix: str = setting("pubsub", values.name)
     middleware: tuple[type, ...] = setting((), middleware.read)
     scope: Callable[[], Any] | None = setting(None, values.optional(scope.read))
+    # Tasks may not be loaded yet, so schedules/ reads each entry later.
+    schedules: dict[Any, Any] = field(
+        default_factory=dict,
+        metadata={"read": values.mapping("{'report': {'CRON': '0 3 * * *', ...}}"), "name": None},
+    )
     test_redis: str | None = field(default=None, repr=False)
     why_no_redis: str = ""  # Set by an environment that has none, as the error for what needs one.
 

@@ -14,6 +14,7 @@ from ..db import health
 from ..exceptions import BrokerError, OperationError, Refused
 from ..operations.recovery import recover_now
 from ..outbox.sweeping import background as sweeping
+from ..runtime import chores
 from ..runtime.backoff import backoff
 from ..telemetry.log import Outage
 from ..telemetry.meter import Meter
@@ -196,6 +197,7 @@ class Consumer:
     def _serve(self) -> None:
         self._recovery = spawn("recovery", self._recoverer.run)
         sweeping.start(even_in_tests=True)
+        chores.start()
         if any(lane.supply.retry_at < monotonic() + RELAY_PATIENCE for lane in self._state.lanes()):
             # 0.2.0's outbox may hold a cancellation of a timer that is due in Redis.
             sweeping.wait_until_begun(RELAY_PATIENCE)
@@ -208,6 +210,7 @@ class Consumer:
         state = self._state
         if any(lane.heard.peer_expired for lane in state.lanes()):
             time.sleep(state.heartbeat)  # That peer may be just about to come back.
+        chores.catch_up()
         reason = "startup"
         while not self._is_stopping():
             fetched_before = state.fetched
@@ -236,6 +239,7 @@ class Consumer:
         self._watchdog.leave(max(deadline, monotonic() + 1))
         if self._recovery:
             self._recovery.join(max(deadline - monotonic(), 1))
+            chores.stop()
             sweeping.stop(last_work=0)
         self._recoverer.listener.subscription.close()
         self._workers.close()

@@ -43,7 +43,7 @@ def examine(*names: str, max_age: float = MAX_AGE, count_timers: bool = True) ->
 
 def troubles_of(*channel_names: str, max_age: float = MAX_AGE) -> list[Trouble]:
     """Judge the named channels, or all. An outage of Redis or the database is a trouble too."""
-    if not get_config().channels:
+    if not (get_config().channels or get_config().schedules):
         return [Trouble(None, None, "settings", "RELIABLE_PUBSUB['CHANNELS'] lists no channel")]
     try:
         # No trouble depends on that count, and a million timers take a while.

@@ -16,6 +16,7 @@ from ..consumer.running.event_loop import wait_anywhere
 from ..content.records import Delivery
 from ..message import Message
 from . import feeding, memory
+from .agenda import Agenda
 
 MOST_FOLLOW_UPS = 5000  # Besides ten for each message that the test has published.
 
@@ -78,6 +79,16 @@ class Flow:
                     f"Receivers have published over {MOST_FOLLOW_UPS:,} follow-ups, the last for "
                     f"a message on {deliveries[0].channel!r}. The chain seems to be endless."
                 )
+
+    @in_public_schema()
+    def advance(self, seconds: float) -> None:
+        """Move time on, and run what falls due. The time that receivers take is not counted."""
+        agenda = self.store.agenda = Agenda.for_present_settings(self.store.agenda)
+        while seconds > 0:
+            skipped = self.store.skip_to_next(min(seconds, agenda.until_next))
+            seconds -= skipped
+            self._limit += 11 * agenda.advance(skipped)
+            self.run()
 
     def _offer(self, route: Route) -> list[Delivery]:
         return self.store.take(route.channel, route.group, (route.batching or [1])[0])

@@ -57,7 +57,8 @@ def drain(
     """
     Run this project's receivers on what the test has published, and on their follow-ups.
 
-    `advance` moves time on, for delays. Return the messages that were handled, each once.
+    `advance` moves time on, for delays and schedules. Return the messages that were handled, each
+    once.
     """
     config = get_config()
     if not config.why_no_redis:
@@ -74,10 +75,8 @@ def drain(
         raise NoReceiver(f"channel {channel!r} has no receiver")
     flow = Flow(found, raises=True)
     flow.run()
-    left = seconds and seconds + ROUNDING  # The time that receivers take is not counted.
-    while left > 0:
-        left -= flow.store.skip_to_next(left)
-        flow.run()
+    if seconds:
+        flow.advance(seconds + ROUNDING)
     return list(flow.handled.values())
 
 

@@ -15,6 +15,7 @@ from ..content.identity import new_id
 from ..content.records import Delivery, Entry, Failure, Record
 from ..content.timing import Cancellation, Delayed
 from ..telemetry.log import about, logger
+from .agenda import Agenda
 from .timers import TakenIds, Timers
 from .transactions import Transaction
 
@@ -40,6 +41,7 @@ class Store:
 
     def __init__(self) -> None:
         self.published = 0
+        self.agenda: Agenda | None = None  # From the first time that the test moves time on.
         self._lock = threading.Lock()
         self._skipped = 0.0
         self._uncommitted: deque[_Call] = deque()

@@ -9,6 +9,7 @@ from django.core.management.base import CommandError
 
 from ...operations import health
 from ...operations.status import Status
+from ...operations.summaries import summaries
 from ...operations.wording import age, counted
 from ...telemetry.log import printable
 from ..arguments import seconds
@@ -41,6 +42,9 @@ def show_status(command: PubSubCommand, options: Options) -> None:
         command.stdout.write(json.dumps(msgspec.to_builtins(rows), indent=2))
         return
     table(command, HEADER, map(_cells, rows))
+    for summary in summaries(*options["channels"]):
+        command.say("")
+        table(command, [title.upper() for title in summary.header], summary.rows)
     notes = [note for row in rows for note in (*_notes_on_group(row), *_notes_on_channel(row))]
     for note in dict.fromkeys([*notes, *map(str, troubles)]):
         command.say(note)

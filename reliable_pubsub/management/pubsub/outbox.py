@@ -11,6 +11,7 @@ from ...operations.scheduled import outbox_connections
 from ...operations.status import status
 from ...outbox import inspection
 from ...outbox.sweeping import background, bursts, copies
+from ...runtime import chores
 from ...runtime.waker import Waker
 from ...telemetry.log import printable
 from ..base import PubSubCommand
@@ -42,13 +43,16 @@ def relay(command: PubSubCommand, options: Options) -> None:
         command.say("Ready, relaying the outbox.")
         # On threads, since a database driver may hang, or swallow an exception that interrupts it.
         background.start(even_in_tests=True)
+        chores.start()
         while not waker.wait_for_stops(60):
             pass
+        chores.stop()
         background.stop(last_work=0)
 
 
 def _relay_once(command: PubSubCommand) -> None:
     config = get_config()
+    chores.catch_up()
     swept = bursts.sweep(config.select())
     command.say(f"Sent {swept.recovered.total():,}.")
     causes = [str(error) for error in swept.errors]

@@ -41,6 +41,13 @@ def look_interval() -> float:
     return min(LONGEST_NAP, config.recovery_interval, config.lease / 5)
 
 
+def redis_digest() -> str:
+    """Return what a seat notes of its holder's Redis."""
+    config = get_config()
+    address = f"{location.describe(config)} {config.prefix}".encode()
+    return hashlib.blake2b(address, digest_size=16).hexdigest()
+
+
 @dataclass
 class _Turn:
     """When a channel's sweep takes its next step."""
@@ -62,8 +69,7 @@ class Sweeper:
         self._is_urgent = urgent
         # The rest of LEASE is for another process to notice, and to take over.
         self._term, self._lease = 0.7 * config.lease, config.lease
-        address = f"{location.describe(config)} {config.prefix}".encode()
-        self._redis = hashlib.blake2b(address, digest_size=16).hexdigest()
+        self._redis = redis_digest()
         self._turns: dict[str, _Turn] = {}
         self._peers: set[str] | None = None  # The holders of the other seats, once that is known.
         self._look_at = self._renew_at = 0.0

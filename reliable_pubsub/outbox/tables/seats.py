@@ -48,6 +48,7 @@ class Notes(msgspec.Struct, frozen=True, omit_defaults=True):
     is_holding: bool = False  # Some of that copy's rows or timers have yet to be set aside.
     databases: list[str] = []  # The last few identities that the database has had.
     serial: int = 0  # That of the last portion of a feed.
+    releases: list[str] = []  # For a seat that goes to the newest release, which is last here.
 
 
 class Seat(NamedTuple):
