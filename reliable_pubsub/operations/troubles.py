@@ -20,6 +20,7 @@ KINDS = (
     "memory",
     "eviction",
     "replicas",
+    "schedules",
     # Of a channel.
     "data_lost",
     "dropped",

@@ -1,0 +1,59 @@
+"""What a tick does: it publishes a message, or enqueues a task."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from ..conf import Channel, get_config
+from ..content.records import moment
+from ..publishing.publisher import publish
+
+
+@dataclass(frozen=True)
+class Publication:
+    channel: Channel
+    data: Any
+    body: bytes
+
+    runs_at_once = False
+
+    def __str__(self) -> str:
+        return f"channel {self.channel.name}"
+
+    @property
+    def content(self) -> bytes:
+        return self.body
+
+    def send(self, schedule: str, tick: int) -> None:
+        # The id overrides an ID rule, which would take every tick for a copy of the first.
+        time = moment(tick).isoformat(timespec="milliseconds")
+        id = f"{get_config().group}:{schedule}:{time}"
+        publish(self.channel.name, self.data, id=id, headers={"schedule": schedule, "tick": time})
+
+
+@dataclass(frozen=True)
+class TaskCall:
+    task: Any  # Of django.tasks, or of its backport.
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+    channel = None
+
+    def __str__(self) -> str:
+        return f"task {self.task.module_path}"
+
+    @property
+    def content(self) -> bytes:
+        return json.dumps([self.args, self.kwargs]).encode()
+
+    @property
+    def runs_at_once(self) -> bool:
+        """Tell whether enqueue() itself runs the task. Django and its backport have a class each."""
+        classes = type(self.task.get_backend()).__mro__
+        return any(each.__name__ == "ImmediateBackend" for each in classes)
+
+    def send(self, schedule: str, tick: int) -> None:
+        self.task.enqueue(*self.args, **self.kwargs)
+
+
+Target = Publication | TaskCall

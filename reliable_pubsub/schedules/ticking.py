@@ -1,0 +1,105 @@
+"""The work of the seat's holder: it puts its own schedules in force, and sends their ticks."""
+
+from functools import partial
+from time import monotonic
+from typing import Any
+
+from django.db import transaction
+
+from ..conf import get_config
+from ..content.records import moment
+from ..db.transactions import after_commit
+from ..operations.wording import counted, when
+from ..outbox.tables.timers import now
+from ..telemetry.log import describe, logger, printable
+from . import states
+from .listed import Schedule, Schedules
+from .states import State
+from .timings import Missed
+
+RETRY_AFTER = 5000  # In ms, for a tick that could not be sent.
+LONGEST_TRANSACTION = 0.1  # In seconds. A batch ends then, so that its ticks aren't kept waiting.
+
+
+class Ticker:
+    """Its methods run in the seat's transactions. Times are in ms."""
+
+    def __init__(self, service: str, schedules: Schedules) -> None:
+        self._service, self._schedules = service, schedules
+        self._started_at = now()
+        self._longest_takeover = round(2 * get_config().lease * 1000)
+
+    def put_in_force(self, connection: Any, *, is_copy: bool) -> None:
+        """Leave a row for each of our schedules and for no other. A copy's all start afresh."""
+        stored, time = states.of_service(connection, self._service), now()
+        inherited = {} if is_copy else stored
+        kept = {
+            name
+            for name, state in inherited.items()
+            if name in self._schedules and state.timing == str(self._schedules[name].timing)
+        }
+        states.delete(connection, [each for name, each in stored.items() if name not in kept])
+        fresh = [each for name, each in self._schedules.items() if name not in kept]
+        first_states = [_first_state(each, inherited.get(each.name), time) for each in fresh]
+        states.add(connection, self._service, first_states)
+        if is_copy and stored:
+            logger.warning("The database is a copy, so each schedule waits for its next tick.")
+
+    def send_due(self, connection: Any) -> int | None:
+        """Send a batch of ticks. Return when the next is due."""
+        time, ends_at, moved_on = now(), monotonic() + LONGEST_TRANSACTION, []
+        for state in states.due(connection, self._service, time):
+            moved_on.append(self._try(connection, self._schedules[state.name], state, time))
+            if monotonic() > ends_at:
+                break
+        states.save_ticks(connection, moved_on)
+        return states.next_due(connection, self._service)
+
+    def _try(self, connection: Any, schedule: Schedule, state: State, time: int) -> State:
+        """One schedule's failure holds up no other."""
+        try:
+            with transaction.atomic(connection.alias):
+                tick = self._choose_tick(connection, schedule, state.next_tick, time)
+                following = schedule.timing.after(tick)
+                _send(connection, schedule, tick)
+        except Exception as error:
+            if connection.needs_rollback:  # The connection is gone, and the whole batch with it.
+                raise
+            if not state.error:
+                text = "Schedule %r can't send its tick, and will keep trying."
+                logger.exception(text, schedule.name)
+            return state._replace(due=time + RETRY_AFTER, error=printable(describe(error)))
+        return state._replace(last_tick=tick, next_tick=following, due=following, error="")
+
+    def _choose_tick(self, connection: Any, schedule: Schedule, first: int, time: int) -> int:
+        """A takeover only makes ticks late, and each is sent. After downtime, only the latest is."""
+        is_recent = first >= time - self._longest_takeover
+        if is_recent and first >= self._started_at:
+            return first
+        missed = schedule.timing.missed(first, time)
+        if missed.ticks > 1 or not is_recent:
+            after_commit(connection, partial(_log_missed, schedule.name, first, missed))
+        return missed.latest
+
+
+def _first_state(schedule: Schedule, former: State | None, time: int) -> State:
+    timing, last_tick = schedule.timing, former.last_tick if former else None
+    tick = timing.after(max(time, last_tick or 0))
+    # A tick that the old timing and the new one share must not be lost in the deploy.
+    if former and former.next_tick == timing.after(former.next_tick - 1):
+        tick = min(tick, former.next_tick)
+    return State(0, schedule.name, str(timing), last_tick, tick, tick, "")
+
+
+def _send(connection: Any, schedule: Schedule, tick: int) -> None:
+    send = partial(schedule.target.send, schedule.name, tick)
+    if schedule.target.runs_at_once:  # A long task would time the transaction out, again and again.
+        after_commit(connection, send)
+    else:
+        send()
+
+
+def _log_missed(name: str, first: int, missed: Missed) -> None:
+    how_many = f"{'' if missed.is_exact else 'over '}{counted(missed.ticks, 'tick')}"
+    times = when(moment(first)), when(moment(missed.latest))
+    logger.warning("Schedule %r missed %s since %s. Only that of %s runs.", name, how_many, *times)
