@@ -5,7 +5,10 @@ import re
 import shlex
 import shutil
 import signal
+import sys
 import textwrap
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -312,6 +315,53 @@ def test_one_redis_url_serves_a_cache_and_the_app(site, redis):
         burst()
     """)
     assert "Welcome kept" in output
+
+
+@pytest.fixture
+def billing():
+    """An HTTP service that notes each request, and fails the first."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            requests.append((self.headers["Idempotency-Key"], json.loads(body)))
+            self.send_response(503 if len(requests) == 1 else 204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/", requests
+        server.shutdown()
+
+
+def test_a_service_in_plain_python_publishes_watches_and_is_forwarded_to(site, billing, tmp_path):
+    url, requests = billing
+    site.follow(how_to("other-services"))
+    site.append("mysite/settings.py", f"BILLING_URL = {url!r}")
+    site.run("python billing/announce.py")  # Nobody is listening yet.
+    command = [sys.executable, "-u", "billing/watch.py"]
+    watcher = Running(command, tmp_path / "watch.log", cwd=site.directory)
+    try:
+        watcher.wait_for_output("Watching")
+        consumer = site.start("python manage.py run_consumer")
+        consumer.wait_for_output("Paid 1001")
+        site.run("python billing/announce.py")
+        site.python("""
+            publish("signups", {"user_id": 7}, id="user-7")
+            publish("payments", {"event_id": "last", "order_id": 1002})
+        """)
+        consumer.wait_for_output("Paid 1002")
+        watcher.wait_for_output("Heard 1002")
+        wait_for(lambda: len(requests) == 2, what="the retry")
+    finally:
+        watcher.kill()
+
+    assert consumer.stop(signal.SIGINT) == 0
+    assert re.findall(r"(?m)^Paid (\d+)", consumer.output) == ["1001", "1001", "1002"]
+    assert re.findall(r"Heard (\d+)", watcher.output) == ["1001", "1002"]
+    assert requests == [("user-7", {"user_id": 7})] * 2
+    assert consumer.output.count("Welcome") == 1
 
 
 # The clients come from npm and Maven, so these stand-ins print each call as a shell command.
