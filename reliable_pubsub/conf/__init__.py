@@ -1,5 +1,6 @@
 """Reads and checks the RELIABLE_PUBSUB setting, lazily."""
 
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -22,6 +23,17 @@ class SettingsError(ImproperlyConfigured):
         self.problems = problems
 
 
+# A source takes GROUP, and a list to which it adds its problems.
+ChannelSource = Callable[[str | None, list[Problem]], Iterable[Channel]]
+_channel_sources: dict[str, ChannelSource] = {}
+
+
+def add_channels(setting: str, source: ChannelSource) -> None:
+    """Let a layer above add the channels that another of Django's settings calls for."""
+    _channel_sources[setting] = source
+    _load.cache_clear()
+
+
 def get_config() -> Config:
     return _load(environment.current())
 
@@ -30,9 +42,11 @@ def get_config() -> Config:
 def _load(where: environment.Environment) -> Config:
     problems: list[Problem] = []
     given = getattr(settings, "RELIABLE_PUBSUB", {})
-    top = _read(TOP_LEVEL, given, "RELIABLE_PUBSUB", problems)
-    defaults = _read(PER_CHANNEL, top.pop("DEFAULTS", {}), "RELIABLE_PUBSUB['DEFAULTS']", problems)
-    test = _read(TEST, top.pop("TEST", {}), "RELIABLE_PUBSUB['TEST']", problems)
+    top = read_options(TOP_LEVEL, given, "RELIABLE_PUBSUB", problems)
+    defaults = read_options(
+        PER_CHANNEL, top.pop("DEFAULTS", {}), "RELIABLE_PUBSUB['DEFAULTS']", problems
+    )
+    test = read_options(TEST, top.pop("TEST", {}), "RELIABLE_PUBSUB['TEST']", problems)
 
     channels = {}
     conflicting: list[str] = []
@@ -42,7 +56,7 @@ def _load(where: environment.Environment) -> Config:
         except ValueError as error:
             problems.append(("E002", f"A channel's name {error}"))
             continue
-        own = _read(PER_CHANNEL, options, f"RELIABLE_PUBSUB['CHANNELS'][{name!r}]", problems)
+        own = read_options(PER_CHANNEL, options, f"RELIABLE_PUBSUB['CHANNELS'][{name!r}]", problems)
         chosen = defaults | own
         if chosen.get("broadcast"):
             chosen = conflicts.without_group_options(defaults) | own
@@ -52,6 +66,10 @@ def _load(where: environment.Environment) -> Config:
             chosen.setdefault("ordering_key", ("model", "pk"))
         channels[name] = Channel(name, **chosen)
         conflicting += conflicts.idle_options(channels[name], own, chosen)
+    for source in _channel_sources.values():
+        for added in source(top.get("group"), problems):
+            if channels.setdefault(added.name, added) is not added:
+                conflicting.append(f"The app needs the name {added.name!r} for its own channel.")
     # These come first, since an option that could not be read would also look like a conflict.
     if problems:
         raise SettingsError(problems)
@@ -63,7 +81,7 @@ def _load(where: environment.Environment) -> Config:
     return where.adapt(Config(channels, **top, **test))
 
 
-def _read(known: Options, given: Any, where: str, problems: list[Problem]) -> dict[str, Any]:
+def read_options(known: Options, given: Any, where: str, problems: list[Problem]) -> dict[str, Any]:
     """Return the valid options by attribute name, and add the rest to `problems`."""
     if not isinstance(given, dict):
         problems.append(("E002", f"{where} must be a dict, not {type(given).__name__}."))
@@ -91,5 +109,5 @@ def _advice(key: Any, known: Options) -> str:
 
 @receiver(setting_changed)
 def _forget(setting: str, **kwargs: Any) -> None:
-    if setting in ("RELIABLE_PUBSUB", "CACHES"):
+    if setting in ("RELIABLE_PUBSUB", "CACHES", *_channel_sources):
         _load.cache_clear()

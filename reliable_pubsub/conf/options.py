@@ -52,6 +52,13 @@ class Channel:
         default_factory=dict, metadata={"read": values.models, "name": None}
     )
 
+    # No setting has these. They are for the channels that a layer above adds.
+    functions: Any = None  # Each message names what it runs: see Functions in consumer/routes.py.
+    result_ttl: float = 0  # If set, a message can be found by its id, and so can how it ended.
+    retries_errors: bool = True  # If not, any exception but Retry and Pause makes a dead letter.
+    yields_to: tuple[str, ...] = ()  # Channels whose waiting messages go first.
+    queue: str = ""  # The name under which `run_consumer --queue` chooses it.
+
     @property
     def backup_list(self) -> str:
         return self.backup_key.replace("<channel>", self.name)

@@ -52,6 +52,17 @@ def choose_routes(names: Sequence[str]) -> list[Route]:
     return found
 
 
+def channels_of_queues(queues: Sequence[str]) -> list[str]:
+    channels = [each for each in get_config().select() if each.queue]
+    for queue in queues:
+        if all(each.queue != queue for each in channels):
+            advice = nearest(queue, [each.queue for each in channels])
+            raise OperationError(
+                f"No back end of this app in TASKS has a queue {queue!r}. {advice}"
+            )
+    return [each.name for each in channels if each.queue in queues]
+
+
 def _check_route(route: Route, service: str) -> None:
     if problem := route.problem():
         raise OperationError(problem)

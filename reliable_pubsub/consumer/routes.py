@@ -2,17 +2,40 @@
 
 import hashlib
 from collections.abc import Iterable
+from typing import Protocol
 
 import msgspec
 
 from ..broker.releases import Post, Release
 from ..conf import Channel
 from ..content import events
+from ..content.records import Delivery
+from ..content.results import Result
 from ..signals import Batching, ChannelSignal, Receiver, batch_received, message_received
 
 SIGNALS = (message_received, batch_received)
 
 ByEvent = dict[str, list[Receiver]]  # By the type's name, which is "" without EVENTS.
+
+
+class Functions(Protocol):
+    """
+    What a channel has in place of receivers, if each of its messages names the function to run.
+
+    Each function then counts as a receiver of its own. They are found as messages name them, so
+    no release can list them.
+    """
+
+    stand_in: Receiver  # It is shown and registered for them all, and is never called.
+
+    def receiver_of(self, delivery: Delivery) -> Receiver | None:
+        """Set the delivery's `function`. Return None if this release lacks that."""
+
+    def is_missing(self, name: str) -> bool:
+        """Tell, without looking for it, whether a function has been looked for in vain."""
+
+    def died(self, id: str, result: Result, exception: BaseException) -> None:
+        """Hear that a message has become a dead letter. It must not raise."""
 
 
 class Route:
@@ -84,8 +107,11 @@ class Route:
         changes = ChannelSignal.changes  # First, so that a change meanwhile is not missed.
         name, classes = self.channel.name, self.channel.events
         found: list[Receiver] = []
-        for signal in SIGNALS:
-            found += signal.receivers_of(name, classes, self._own_group)
+        if self.channel.functions:
+            found.append(msgspec.structs.replace(self.channel.functions.stand_in, sender=name))
+        else:
+            for signal in SIGNALS:
+                found += signal.receivers_of(name, classes, self._own_group)
         self._by_event = {
             cls: [each for each in found if each.sender in (name, cls)] for cls in classes
         }
@@ -105,6 +131,8 @@ def of(channels: Iterable[Channel], service: str) -> list[Route]:
 
 def _own_groups(channel: Channel) -> set[str]:
     """Return each receiver's `group=`, which is "" for those in the service's group."""
+    if channel.functions:
+        return {""}
     return {
         connection.group
         for signal in SIGNALS

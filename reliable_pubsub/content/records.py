@@ -65,6 +65,7 @@ class Record(msgspec.Struct, frozen=True):
     error: str = ""  # This message's own error. The shared report has the first message's.
     chain: str = ""  # Its other errors: see Trace.own_chain.
     checksum: int = 0  # Of all its errors, before they were cut.
+    tries: str = ""  # If its channel keeps results: a list of Try, as JSON.
 
     @property
     def is_untried(self) -> bool:
@@ -138,6 +139,8 @@ class Delivery(msgspec.Struct, gc=False, eq=False):
     took: float = 0  # Seconds in its receivers, once it has run.
     skipped: bool = False  # No receiver was owed it.
     is_behind: bool = False  # A receiver has changed group, and the old one still has its key.
+    function: str = ""  # The one that it names, if its channel's messages name any.
+    value: str = "null"  # What that has returned, as JSON.
 
     @property
     def name(self) -> str:
@@ -206,6 +209,8 @@ class Failure(msgspec.Struct):
     keeps_cause: bool = False  # The error of its last attempt says more than this report.
     fatal: bool = False  # It hung the process.
     pause: float | None = None  # Seconds for which the group is to pause.
+    tries: str | None = None  # For its Record, if this attempt has added one.
+    result: str | None = None  # A dead letter's, which outlasts its being discarded.
 
 
 _read_headers = msgspec.json.Decoder(dict[str, str]).decode

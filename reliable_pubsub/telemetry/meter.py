@@ -38,12 +38,15 @@ class Meter:
             self._counts["messages", channel, group, "skipped"] += len(deliveries) - len(ran)
             self._observe("handler_seconds", channel, group, times)
             self._observe("delay_seconds", channel, group, delays)
+            if ran and ran[0].function:
+                for each in ran:
+                    self._count_function("tasks_succeeded", channel, group, each, each.took)
 
     def failed(self, channel: str, group: str, delivery: Any, failure: Any) -> None:
         if delivery in self._timed_out:
             return
         if failure.attempts > delivery.attempts:
-            self._failed_after(channel, group, delivery.took)
+            self._failed_after(channel, group, delivery, delivery.took)
         else:  # No receiver ran. If it is a dead letter, crashes have used up its attempts.
             outcome = "failed" if failure.delay is None else "postponed"
             self.count(("messages", channel, group, outcome))
@@ -51,7 +54,7 @@ class Meter:
     def timed_out(self, channel: str, group: str, delivery: Any, took: float) -> None:
         """Count it now: its failure is settled only as the process exits, too late for a scrape."""
         self._timed_out.add(delivery)
-        self._failed_after(channel, group, took)
+        self._failed_after(channel, group, delivery, took)
 
     def on_dead(self, sender: str, group: str, **kwargs: Any) -> None:
         self.count(("messages", sender, group, "dead"))
@@ -78,10 +81,18 @@ class Meter:
             self._counts.clear()
         return counts
 
-    def _failed_after(self, channel: str, group: str, took: float) -> None:
+    def _failed_after(self, channel: str, group: str, delivery: Any, took: float) -> None:
         with self._lock:
             self._counts["messages", channel, group, "failed"] += 1
             self._observe("handler_seconds", channel, group, [took])
+            if delivery.function:
+                self._count_function("tasks_failed", channel, group, delivery, took)
+
+    def _count_function(
+        self, metric: str, channel: str, group: str, delivery: Any, took: float
+    ) -> None:
+        self._counts[metric, channel, group, delivery.function] += 1
+        self._counts["task_seconds", channel, group, delivery.function] += took
 
     def _observe(self, metric: str, channel: str, group: str, values: list[float]) -> None:
         """Add values to a histogram, with one search for each bucket that gets any."""

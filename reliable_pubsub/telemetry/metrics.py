@@ -29,6 +29,9 @@ REPLACEMENTS = ("exit", "hang", "memory")
 COUNTERS = {
     "messages": ("Attempts by their outcome; dead letters.", "outcome"),
     "recovered": ("Messages recovered.", "reason"),
+    "tasks_succeeded": ("Attempts of a task that succeeded.", "task"),
+    "tasks_failed": ("Attempts of a task that failed.", "task"),
+    "task_seconds": ("Time in a task's attempts.", "task"),
 }
 HISTOGRAMS = {
     "handler_seconds": "Time in receivers per attempt.",

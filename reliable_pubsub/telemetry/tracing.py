@@ -83,6 +83,13 @@ def receiving(group: str, messages: Sequence[Message]) -> Iterator[None]:
         yield
 
 
+def name_attempt(function: str) -> None:
+    """Name the span of this context's attempt after the one function that it runs."""
+    if span := _process_span.get():
+        span.update_name(f"process {function}")
+        span.set_attribute("code.function.name", function)
+
+
 def abandon(error: BaseException) -> None:
     """End the span of this context's attempt, which will never return. No open span is exported."""
     span = _process_span.get()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import Context, copy_context
+from time import monotonic
 from typing import Any
 
 from django.db import connections
@@ -43,7 +44,10 @@ def in_public_schema() -> Iterator[None]:
 
 def run_attempt(dispatcher: Dispatcher, deliveries: list[Delivery]) -> Attempt:
     caller, attempt = ThreadCaller(_start_up, wait_anywhere), Attempt(deliveries)
+    started_at = monotonic()
     caller.in_clean_context(dispatcher.run(attempt, caller), 0)
+    for each in deliveries:
+        each.started_at, each.took = started_at, monotonic() - started_at
     return attempt
 
 
@@ -71,6 +75,8 @@ class Flow:
             offers = [(each, self._offer(each.route)) for each in dispatchers]
             if not (offers := [each for each in offers if each[1]]):
                 return
+            ready = {each.route.channel.name for each, _ in offers}
+            offers = [each for each in offers if ready.isdisjoint(each[0].route.channel.yields_to)]
             dispatcher, deliveries = min(offers, key=_turn)
             if not self._handle(dispatcher, deliveries):
                 dispatchers.remove(dispatcher)

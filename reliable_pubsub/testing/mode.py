@@ -6,11 +6,13 @@ from dataclasses import replace
 from django.apps import AppConfig
 from django.db.models.signals import pre_migrate
 
-from ..conf import Config, environment, get_config
+from ..conf import Channel, Config, environment, get_config
 from ..conf.environment import Environment
 from ..consumer import preflight
+from ..content.results import Outcome
 from ..exceptions import OperationError
 from ..listening import feeds
+from ..operations import results
 from ..publishing import backends
 from . import broadcasts, capture, detection, flow, memory
 
@@ -48,8 +50,14 @@ def install(app: AppConfig) -> None:
     environment.offer(_TESTS, when=detection.is_testing)
     backends.choose = _choose_backend
     feeds.join = broadcasts.join
+    results.find = _find_result
     pre_migrate.connect(detection.note_test_database, sender=app)
     flow.note_start_up()
+
+
+def _find_result(channels: Sequence[Channel], id: str) -> Outcome | None:
+    find = memory.BACKEND.store().outcome if get_config().why_no_redis else results.find_stored
+    return find(channels, id)
 
 
 def _choose_backend(config: Config) -> backends.Backend:

@@ -11,8 +11,10 @@ from typing import NamedTuple
 import msgspec
 
 from ..conf import Channel
+from ..content import results
 from ..content.identity import new_id
 from ..content.records import Delivery, Entry, Failure, Record
+from ..content.results import Outcome
 from ..content.timing import Cancellation, Delayed
 from ..telemetry.log import about, logger
 from .agenda import Agenda
@@ -50,6 +52,8 @@ class Store:
         self._positions = itertools.count()
         self._streams: dict[str, list[tuple[int, int, Entry]]] = {}
         self._groups: dict[tuple[str, str], _Group] = {}
+        self._tracked: dict[tuple[str, str], _Call] = {}  # By channel and id, if results are kept.
+        self._outcomes: dict[tuple[str, str], tuple[Outcome, float]] = {}  # With when it was so.
 
     @property
     def now(self) -> float:
@@ -64,6 +68,8 @@ class Store:
                     entry.id = self._timers_as_seen_inside().id_for(channel, entry)
                 due = entry.details.due / 1000 + self._skipped if entry.details.due else now
                 self._uncommitted.append(_Call(current, channel, entry, now, due))
+                if channel.result_ttl:
+                    self._tracked[channel.name, entry.id] = self._uncommitted[-1]
 
     def cancel(self, channel: Channel, cancellation: Cancellation) -> bool:
         current, now = Transaction(cancellation.using), self.now
@@ -114,15 +120,40 @@ class Store:
     def finish(self, group: str, deliveries: Sequence[Delivery]) -> None:
         for each in deliveries:
             self._groups[each.channel, group].waiting.pop(each, None)
+            if (each.channel, each.id) in self._tracked:
+                self._note_outcome(each, results.finished(results.of_success(each)))
 
     def fail(self, group: str, delivery: Delivery, failure: Failure) -> None:
-        if failure.delay is None:
-            return self.finish(group, [delivery])
         state = self._groups[delivery.channel, group]
         report = msgspec.json.encode(failure.report).decode()
-        delivery.record = Record(failure.attempts, report=report, source="retry")
+        tries = failure.tries or delivery.record.tries
+        delivery.record = Record(failure.attempts, report=report, source="retry", tries=tries)
+        if failure.result:
+            self._note_outcome(delivery, results.finished(failure.result))
+        elif failure.tries:
+            self._note_outcome(delivery, results.unfinished(delivery, results.Stage.WAITING))
+        if failure.delay is None:
+            state.waiting.pop(delivery, None)
+            return
         state.waiting[delivery] = self.now + failure.delay
         state.paused_until = max(state.paused_until, self.now + (failure.pause or 0))
+
+    def outcome(self, channels: Sequence[Channel], id: str) -> Outcome | None:
+        """Do the work of `operations.results.find()`."""
+        with self._lock:
+            now = self._admit()
+            for channel in channels:
+                if (channel.name, id) in self._outcomes:
+                    outcome, since = self._outcomes[channel.name, id]
+                    has_ended = outcome.stage is not results.Stage.WAITING
+                    return None if has_ended and now > since + channel.result_ttl else outcome
+                call = self._tracked.get((channel.name, id))
+                if call and call.transaction.stands and isinstance(call.what, Entry):
+                    return results.untried(call.what.body)
+            return None
+
+    def _note_outcome(self, delivery: Delivery, outcome: Outcome) -> None:
+        self._outcomes[delivery.channel, delivery.id] = outcome, self.now
 
     def skip_to_next(self, most: float) -> float:
         """Move the clock to whatever falls due next, but by `most` at most. Return by how much."""

@@ -39,6 +39,8 @@ class Failed(msgspec.Struct):
     pause: int | None
     receiver: str
     is_fault: bool  # Its receiver was called, and did not merely ask to wait.
+    tries: str | None
+    result: str | None
 
     @classmethod
     def of(cls, position: int, failure: Failure) -> "Failed":
@@ -60,6 +62,8 @@ class Failed(msgspec.Struct):
             None if failure.pause is None else milliseconds(failure.pause),
             report.receiver,
             failure.called and (failure.delay is None or kind not in ("Retry", "Pause")),
+            failure.tries,
+            failure.result,
         )
 
 
@@ -97,10 +101,12 @@ class Request(msgspec.Struct, kw_only=True):
     ordered: bool = False
     rate_limit: int = 0
     rate_period: int = 0
+    result_ttl: int | None = None
 
     done: Sequence[int] = ()
     skipped: Sequence[int] = ()  # Of `done`, those that no receiver was owed.
     unlisted: Sequence[str] = ()  # Event types that the consumer has skipped for the first time.
+    results: Sequence[tuple[int, str, str]] = ()  # For `done`: a position, an id and a Result.
     failed: Sequence[Failed] = ()
     kept: Sequence[int] = ()  # Whatever else the consumer had leased is given back.
     unstarted: Sequence[int] = ()  # Of `kept`, if there is a rate limit.
@@ -199,13 +205,15 @@ def _of_channel(channel: Channel) -> dict[str, Any]:
         "history": channel.history,
         "history_ttl": milliseconds(channel.history_ttl),
         "ordered": channel.ordering_key is not None,
+        "result_ttl": milliseconds(channel.result_ttl) or None,
         "rate_limit": most,
         "rate_period": milliseconds(period * RATE_MARGIN),
     }
 
 
 def command(channel: str, group: str, consumer: str, request: Request) -> Command:
-    return _EXCHANGE.on(channel, group=group, consumer=consumer, request=request)
+    script = _EXCHANGE.within("results/exchange") if request.result_ttl else _EXCHANGE
+    return script.on(channel, group=group, consumer=consumer, request=request)
 
 
 def parse(channel: str, raw: list[Any]) -> Reply:

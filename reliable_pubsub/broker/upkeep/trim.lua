@@ -5,6 +5,7 @@
 --#include upkeep/expiry
 --#include lua/records
 --#include lua/rights
+--#include results/forgetting
 local MOST_ENTRIES, MOST_MIB, MOST_COPIES, HISTORY_MIB = 10000, 8, 200, 64
 local SWEEPER_PATIENCE = 600 * 1000
 
@@ -105,4 +106,5 @@ end
 
 check_rights()
 local more_ids, more_receipts, more_entries = forget_expired_ids(), forget_receipts(), trim_entries()
-return (forget_endings() or more_ids or more_receipts or more_entries) and 1 or 0
+local more_positions = forget_positions()
+return (forget_endings() or more_positions or more_ids or more_receipts or more_entries) and 1 or 0

@@ -107,7 +107,8 @@ class Judge:
 
     def _tell_breaker(self, delivery: Delivery, error: AttemptError) -> None:
         receiver, exception = error
-        if receiver and self._uses_breaker and suggests_outage(exception):
+        will_retry = not policy.is_final(self._route.channel, exception)
+        if receiver and self._uses_breaker and will_retry and suggests_outage(exception):
             text = brief(describe(exception), 300)
             self.breaker.failed(receiver.name, delivery, text)
             self._successes[receiver.name] = 0

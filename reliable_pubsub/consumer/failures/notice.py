@@ -21,6 +21,7 @@ class FailureNotice:
     delay: float | None  # Seconds until the next attempt; None for a dead letter.
     is_probe: bool  # Only receivers that are down have failed.
     contexts: Contexts
+    on_dead: Callable[[BaseException], None] | None = None  # Besides the observers.
 
     def announce(self, recorded: bool) -> None:
         for error in self.errors:
@@ -53,6 +54,8 @@ class FailureNotice:
             reason=self.reason,
             group=self.group,
         )
+        if self.on_dead:
+            self.on_dead(error.exception)
 
     def _log_failed(self, error: AttemptError) -> None:
         message, (receiver, exception) = self.message, error

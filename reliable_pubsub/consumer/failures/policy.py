@@ -2,10 +2,12 @@
 
 import random
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from ...conf import Channel
+from ...content import results
 from ...content.records import Delivery, Failure, Report
-from ...exceptions import Pause
+from ...exceptions import Pause, Retry
 from ...message import Message
 from ...runtime.backoff import backoff
 from ...telemetry.log import describe
@@ -39,6 +41,12 @@ def check_fit_to_run(channel: Channel, delivery: Delivery) -> None:
         raise Crashed("the consumer's process died each time it ran this message")
 
 
+def is_final(channel: Channel, exception: BaseException) -> bool:
+    """Tell whether the exception makes a dead letter, however many attempts are left."""
+    is_asked_for = isinstance(exception, Retry | Pause)
+    return isinstance(exception, FINAL) or not (channel.retries_errors or is_asked_for)
+
+
 def decide(
     route: Route,
     delivery: Delivery,
@@ -58,7 +66,7 @@ def decide(
     if not faults:
         return waits.pause_group(delivery, errors[0], max(pauses), progress)
 
-    final = [each for each in faults if isinstance(each.exception, FINAL)]
+    final = [each for each in faults if is_final(channel, each.exception)]
     decisive = (final or faults)[0]
     delays = [_delay(channel, message.attempt, each.exception) for each in faults]
     traced = trace_of(faults, decisive, delivery, trace)
@@ -70,7 +78,7 @@ def decide(
         pause=max(pauses, default=None),
         fatal=isinstance(decisive.exception, HandlerTimeout),
     )
-    may_be_outage = all(suggests_outage(each.exception) for each in faults)
+    may_be_outage = not final and all(suggests_outage(each.exception) for each in faults)
     is_probe = may_be_outage and all(each.receiver_name in down for each in faults)
     if is_probe:
         failure.awaits = [name for name in progress.unfinished if name in down]
@@ -86,6 +94,9 @@ def decide(
     keeps_hanging = failure.fatal and delivery.record.fatal + 1 >= FATAL_TRIES
     if final or keeps_hanging or message.attempt >= channel.max_attempts:
         failure.delay = None
+    result = None
+    if channel.result_ttl:
+        result = results.note_failure(failure, delivery, decisive.exception, trace)
     notice = FailureNotice(
         group=route.group,
         message=message,
@@ -95,6 +106,7 @@ def decide(
         delay=failure.delay,
         is_probe=is_probe,
         contexts=contexts or {},
+        on_dead=partial(channel.functions.died, delivery.id, result) if result else None,
     )
     failure.announce = notice.announce
     return failure

@@ -37,6 +37,8 @@ def hold(channel: Channel, delivery: Delivery, lack: Lack, progress: ReceiverPro
     """Wait for a release that can run it, for as long as the channel's retries would last."""
     report = progress.report(f"Held: no consumer has {lack}", lack.receiver)
     report.is_held = True
+    if channel.functions:  # Its retries may be few and quick, and a deploy takes no less for that.
+        channel = Channel(channel.name)
     retries = max(channel.max_attempts - 1, 1)
     growing = range(1, min(retries, 64) + 1)
     delays = [backoff(each, channel.retry_delay, channel.retry_max_delay) for each in growing]

@@ -107,6 +107,7 @@ class Calls:
             unlisted=lane.unlisted.untold[:],
             done=news.finished[:],
             skipped=news.skipped[:],
+            results=news.results[:],
             failed=[stored for stored, _ in news.failed],
             kept=[each.position for each in lane.leased.messages],
             unstarted=[each.position for each in lane.leased.unstarted],

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from ...content.records import Delivery
-from ..deploys.plan import Planner
+from ..deploys.named import planner_of
 from ..failures.breaker import Breaker
 from ..routes import Route
 from .lane_records import Contact, Estimates, Heard, Leased, News, Placement, Supply, Unlisted, Work
@@ -35,7 +35,7 @@ class Lane:
         self.group = route.group
         self.batching = route.batching
         self.is_guest = is_guest  # We serve the group only since a receiver moves in or out.
-        self.planner = Planner(route)
+        self.planner = planner_of(route)
         has_slack = self.channel.db_log and not self.channel.rate_limit
         self._slack = LOGGED_SLACK if has_slack else 1
 
@@ -93,6 +93,8 @@ class Lane:
         handled = list(self.leased.messages.intersection(done))
         self.leased.drop(handled)
         self.news.note_finished(handled)
+        if self.channel.result_ttl:
+            self.news.note_results(handled)
         return handled
 
     def release(self, deliveries: Sequence[Delivery]) -> None:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ...broker import exchange
+from ...content import results
 from ...content.records import Delivery, Failure
 from ...runtime.backoff import backoff
 
@@ -148,6 +149,7 @@ class News:
 
     finished: list[int] = field(default_factory=list)  # Positions.
     skipped: list[int] = field(default_factory=list)  # Those of `finished` that had no receiver.
+    results: list[tuple[int, str, str]] = field(default_factory=list)  # Theirs, if any are kept.
     failed: list[tuple[exchange.Failed, Failure]] = field(default_factory=list)
     gave_back: bool = False  # Since the last call was sent.
 
@@ -163,6 +165,9 @@ class News:
         self.finished += [each.position for each in deliveries]
         self.skipped += [each.position for each in deliveries if each.skipped]
 
+    def note_results(self, deliveries: Sequence[Delivery]) -> None:
+        self.results += [(each.position, each.id, results.of_success(each)) for each in deliveries]
+
     def note_failed(self, delivery: Delivery, failure: Failure) -> None:
         self.failed.append((exchange.Failed.of(delivery.position, failure), failure))
 
@@ -176,6 +181,7 @@ class News:
         """Forget what an answered request has told Redis, and return the failures among that."""
         self.finished = []
         self.skipped = []
+        self.results = []
         confirmed = self.failed[: len(sent.failed)]  # Later ones came during the call.
         del self.failed[: len(confirmed)]
         return confirmed

@@ -40,6 +40,8 @@ class FetchTurns:
                 if is_own:
                     ask_again_at = min(ask_again_at, due)
                 continue
+            if lane.channel.yields_to and self._must_yield(lane, now):
+                continue
             if not (is_own or lane.shard.keeps_its_turn(now)):
                 continue
             if self._places.room(lane, now):
@@ -92,6 +94,13 @@ class FetchTurns:
         if not has_only_retries or self._retries.allowance(PREFETCH, now):
             return due
         return now + PREFETCH if self._others_have_fresh(lane, now) else due
+
+    def _must_yield(self, lane: Lane, now: float) -> bool:
+        """The other lane's next reply has this asked again."""
+        return any(
+            other.channel.name in lane.channel.yields_to and self._fetch_at(other, now) <= now
+            for other in self._line
+        )
 
     def _others_have_fresh(self, lane: Lane, now: float) -> bool:
         for other in self._places.queued:

@@ -16,6 +16,7 @@ from ...message import Message
 from ...runtime import forks
 from ...signals import Receiver
 from ...telemetry.log import about, describe, logger
+from ..deploys.named import planner_of
 from ..deploys.plan import Plan, Planner
 from ..failures import policy
 from ..failures.attempt import Attempt, AttemptError
@@ -43,7 +44,7 @@ class Dispatcher:
     ) -> None:
         """`on_unlisted` hears of each event that is skipped since EVENTS lacks its type."""
         self.route = route
-        self.planner = planner or Planner(route)
+        self.planner = planner or planner_of(route)
         self._on_unlisted = on_unlisted
         self._channel = channel = route.channel
         self._middleware = middleware.of(route)  # Tracing counts as one.

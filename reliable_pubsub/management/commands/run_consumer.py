@@ -46,6 +46,14 @@ class Command(PubSubCommand):
             metavar="channel",
             help="Default: all that have a receiver.",
         )
+        add(
+            "--queue",
+            action="append",
+            default=[],
+            dest="queues",
+            metavar="QUEUE",
+            help="Serve this queue of TASKS, and only the channels that are named. Repeatable.",
+        )
         add("--concurrency", type=whole_number(1, 2000), default=1, help="Messages at a time.")
         add("--processes", type=whole_number(1, 256), help="Consumers to run under one parent.")
         add("--max-memory", type=size, help="Replace a consumer that outgrows this, as in 512M.")
@@ -72,6 +80,10 @@ class Command(PubSubCommand):
         is_parent = bool(options["processes"] or options["max_memory"])
         if is_parent and options["reload"]:
             raise CommandError("--reload runs one process: leave out --processes and --max-memory.")
+        if options["queues"] and not self._orders:
+            queues = options["queues"]
+            named = preflight.channels_of_queues([queues] if isinstance(queues, str) else queues)
+            options["channels"] = [*options["channels"], *named]
         here = environment.current()
         if here.replace_consumer(options["channels"], burst=options["burst"], is_parent=is_parent):
             return

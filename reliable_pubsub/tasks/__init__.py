@@ -1,0 +1,30 @@
+"""
+A back end for Django's tasks, and for their backport `django-tasks`.
+
+Each queue is three channels, one for each rank of priority, and a task is a message that names its
+function. The core runs and retries it as any other, and keeps its result.
+docs/internals/design.md has the reasons.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from .. import conf
+from . import queues
+
+if TYPE_CHECKING:
+    from .backend import TaskBackend
+
+__all__ = ["TaskBackend"]
+
+
+def install() -> None:
+    conf.add_channels("TASKS", queues.channels)
+
+
+def __getattr__(name: str) -> Any:
+    # A project that has no tasks may have no library for them either.
+    if name == "TaskBackend":
+        from .backend import TaskBackend
+
+        return TaskBackend
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,102 @@
+"""The class that TASKS names."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from ..conf import Channel, get_config
+from ..content.identity import checked_id
+from ..content.results import untried
+from ..operations import results
+from ..publishing.publisher import publish
+from . import calls, declared, libraries, queues, uncommitted
+from .running import Tasks
+
+if TYPE_CHECKING:
+    from django.tasks.backends.base import BaseTaskBackend
+else:
+    BaseTaskBackend = libraries.main().Backend
+
+
+class TaskBackend(BaseTaskBackend):
+    """Django makes one for each thread and async context, so it keeps nothing of its own."""
+
+    supports_defer = True
+    supports_async_task = True
+    supports_get_result = True
+    supports_priority = True
+    is_reliable_pubsub = True  # It tells subclasses too, with no need to import this module.
+
+    def __init__(self, alias: str, params: dict[str, Any]) -> None:
+        super().__init__(alias, params)
+        self._params = params
+
+    @classmethod
+    def functions(cls, alias: str) -> Tasks:
+        return Tasks(cls, alias)
+
+    @property
+    def task_class(self) -> Any:  # type: ignore[override]
+        return self._own_library().Task
+
+    def validate_task(self, task: Any) -> None:
+        """This runs while apps load, so it can't read RELIABLE_PUBSUB, which may import models."""
+        library = libraries.of_class(type(task))
+        library.Backend.validate_task(self, task)
+        if task.priority and self._has_rate_limit(task.queue_name):
+            raise library.InvalidTask(
+                f"Queue {task.queue_name!r} has a RATE_LIMIT, so its tasks can have no priority."
+            )
+        declared.note(task)
+
+    def enqueue(self, task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        self.validate_task(task)
+        data, result = calls.begin(task, args, kwargs, self.alias)
+        channel = self._channel_of(task)
+        calls.amend(result, id=publish(channel.name, data, at=task.run_after))
+        uncommitted.note(channel, result.id, data)
+        libraries.of_class(type(task)).signals.task_enqueued.send(type(self), task_result=result)
+        return result
+
+    def get_result(self, result_id: str) -> Any:
+        prefix = queues.channel_name(self.alias, get_config().group, "", "")
+        channels = [c for c in get_config().select() if c.functions and c.name.startswith(prefix)]
+        try:
+            result_id = checked_id(result_id)
+        except ValueError:
+            raise self._own_library().DoesNotExist(result_id) from None
+        outcome = results.find(channels, result_id)
+        if outcome is None and (body := uncommitted.body_of(result_id)):
+            outcome = untried(body)
+        if outcome is None:
+            raise self._own_library().DoesNotExist(result_id)
+        try:
+            call = calls.read(outcome.result.body)
+        except msgspec.DecodeError as error:
+            raise self._own_library().DoesNotExist(f"{result_id} is not a task: {error}") from None
+        task = declared.find(call.task)
+        if task is None:
+            text = f"{result_id} is of the task {call.task!r}, which this release lacks."
+            raise self._own_library().DoesNotExist(text)
+        return calls.task_result(task, call, self.alias, result_id, *outcome)
+
+    def _channel_of(self, task: Any) -> Channel:
+        config = get_config()
+        queue = task.queue_name if self.queues else queues.DEFAULT
+        rank = queues.rank_of(task.priority)
+        return config.channel(queues.channel_name(self.alias, config.group, queue, rank))
+
+    def _has_rate_limit(self, queue: str) -> bool:
+        """Each channel has a limit of its own, so such a queue must keep to one."""
+        own = queues.listed(self._params).get(queue, {})
+        options = [each for each in (own, self.options) if isinstance(each, dict)]
+        return bool(next((each["RATE_LIMIT"] for each in options if "RATE_LIMIT" in each), None))
+
+    def _own_library(self) -> libraries.Library:
+        """Each library makes its own instances from TASKS, and doesn't tell them that it has."""
+        *others, main = libraries.in_use()
+        for each in others:
+            if self.alias in each.backends and each.backends[self.alias] is self:
+                return each
+        return main

@@ -1,0 +1,144 @@
+"""A task's message, and how it and its result look to Django."""
+
+import json
+import time
+from dataclasses import fields
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from django.conf import settings
+from django.utils import timezone
+
+from ..content.results import Result, Stage
+from . import libraries
+from .queues import DEFAULT
+
+STATUSES = {
+    Stage.WAITING: "READY",
+    Stage.RUNNING: "RUNNING",
+    Stage.FAILED: "FAILED",
+    Stage.SUCCEEDED: "SUCCESSFUL",
+}
+
+
+class Call(msgspec.Struct):
+    """The body of a task's message. Its times are in seconds since the epoch."""
+
+    task: str  # The function's dotted path.
+    args: list[Any]
+    kwargs: dict[str, Any]
+    enqueued_at: float
+    queue: str = DEFAULT
+    priority: int = 0
+    takes_context: bool = False
+    run_after: float | None = None
+
+
+read = msgspec.json.Decoder(Call).decode
+
+
+def begin(task: Any, args: Any, kwargs: Any, alias: str) -> tuple[dict[str, Any], Any]:
+    """Return a new Call as the data to publish, and its TaskResult, which has no id yet."""
+    library, now = libraries.of_class(type(task)), time.time()
+    result = library.TaskResult(  # This refuses arguments that JSON can't hold.
+        task=task,
+        id="",
+        status=library.Status.READY,
+        enqueued_at=moment(now),
+        started_at=None,
+        last_attempted_at=None,
+        finished_at=None,
+        args=args,
+        kwargs=kwargs,
+        backend=alias,
+        errors=[],
+        worker_ids=[],
+    )
+    data = {
+        "task": task.module_path,
+        "args": result.args,
+        "kwargs": result.kwargs,
+        "enqueued_at": now,
+    }
+    if task.queue_name != DEFAULT:
+        data["queue"] = task.queue_name
+    if task.priority:
+        data["priority"] = int(task.priority)
+    if task.takes_context:
+        data["takes_context"] = True
+    if task.run_after:
+        data["run_after"] = _aware(task.run_after).timestamp()
+    return data, result
+
+
+def task_result(
+    declared: Any, call: Call, alias: str, id: str, stage: Stage, result: Result
+) -> Any:
+    library, tries = libraries.of_class(type(declared)), result.tries
+    has_ended = bool(tries) and (stage is Stage.SUCCEEDED or stage is Stage.FAILED)
+    last_attempted_at = moment(tries[-1].started_at) if tries else None
+    made = library.TaskResult(
+        task=_as_enqueued(declared, call, alias),
+        id=id,
+        status=library.Status[STATUSES[stage]],
+        enqueued_at=moment(call.enqueued_at),
+        started_at=moment(tries[0].started_at) if len(tries) > 1 else last_attempted_at,
+        last_attempted_at=last_attempted_at,
+        finished_at=moment(tries[-1].ended_at) if has_ended else None,
+        args=call.args,
+        kwargs=call.kwargs,
+        backend=alias,
+        errors=_errors(library, result),
+        worker_ids=[each.worker for each in tries],
+    )
+    if stage is Stage.SUCCEEDED:
+        amend(made, _return_value=json.loads(result.value))
+    return made
+
+
+def amend(frozen: Any, **values: Any) -> None:
+    """Fill in a Task or a TaskResult, as the back ends of Django itself do."""
+    for name, value in values.items():
+        object.__setattr__(frozen, name, value)
+
+
+def moment(seconds: float) -> datetime:
+    """Return the time as timezone.now() would have."""
+    return datetime.fromtimestamp(seconds, UTC if settings.USE_TZ else None)
+
+
+def _aware(time: datetime) -> datetime:
+    is_naive = timezone.is_naive(time)
+    return timezone.make_aware(time, timezone.get_default_timezone()) if is_naive else time
+
+
+def _errors(library: libraries.Library, result: Result) -> list[Any]:
+    failed = [each for each in result.tries if each.error_class]
+    return [
+        library.TaskError(
+            exception_class_path=each.error_class,
+            traceback=(each is failed[-1] and result.traceback) or f"{each.error}\n",
+        )
+        for each in failed
+    ]
+
+
+def _as_enqueued(declared: Any, call: Call, alias: str) -> Any:
+    """Return the task as `using()` had changed it."""
+    wanted = (alias, call.queue, call.priority, call.takes_context, call.run_after)
+    usual = (declared.backend, declared.queue_name, declared.priority, declared.takes_context)
+    if wanted == (*usual, declared.run_after):
+        return declared
+    return _copy(declared, *wanted)
+
+
+def _copy(
+    declared: Any, alias: str, queue: str, priority: int, takes_context: bool, after: float | None
+) -> Any:
+    # Not replace(), which validates: the settings that let the task in may have changed since.
+    task = object.__new__(type(declared))
+    amend(task, **{each.name: getattr(declared, each.name) for each in fields(declared)})
+    amend(task, backend=alias, queue_name=queue, priority=priority, takes_context=takes_context)
+    amend(task, run_after=None if after is None else moment(after))
+    return task

@@ -1,0 +1,103 @@
+"""Runs tasks in a consumer, and sends Django's signals about them."""
+
+import json
+import time
+from collections.abc import Awaitable
+from functools import partial
+from inspect import isawaitable
+from typing import Any
+
+import msgspec
+from asgiref.sync import sync_to_async
+
+from ..conf import get_config
+from ..content import results
+from ..content.records import Delivery
+from ..content.results import Result, Stage, Try
+from ..signals import Receiver
+from ..telemetry import tracing
+from ..telemetry.log import logger
+from . import calls, declared, libraries
+from .calls import Call
+
+_NO_BODY = msgspec.Raw()
+
+
+class Tasks:
+    """The `Functions` of one back end's channels."""
+
+    stand_in = Receiver("the tasks that its messages name", NotImplementedError, False, "", None)
+
+    def __init__(self, backend_class: type, alias: str) -> None:
+        self._sender = backend_class
+        self._alias = alias
+
+    def receiver_of(self, delivery: Delivery) -> Receiver | None:
+        call = calls.read(delivery.body)
+        delivery.function = call.task
+        task = declared.find(call.task)
+        if task is None:
+            return None
+        run = partial(self._run, task, call, delivery)
+        return Receiver(call.task, run, False, delivery.channel, None)
+
+    is_missing = staticmethod(declared.is_missing)
+
+    def died(self, id: str, result: Result, exception: BaseException) -> None:
+        """Only now is it known that a task has failed, and will not be tried again."""
+        try:
+            call = calls.read(result.body)
+        except msgspec.ValidationError:
+            return
+        if task := declared.find(call.task):
+            task_result = calls.task_result(task, call, self._alias, id, Stage.FAILED, result)
+            traceback = exception.__traceback__
+            try:
+                raise exception  # Django's own receiver logs sys.exc_info().
+            except BaseException:
+                exception.__traceback__ = traceback
+                self._send(libraries.of_class(type(task)).signals.task_finished, task_result)
+
+    def _run(self, task: Any, call: Call, delivery: Delivery, **kwargs: Any) -> Any:
+        """Return an awaitable for an async task, which the consumer runs on its event loop."""
+        library = libraries.of_class(type(task))
+        tries = [*results.earlier_tries(delivery), Try(results.this_worker(), time.time())]
+        so_far = Result(_NO_BODY, tries)
+        result = calls.task_result(task, call, self._alias, delivery.id, Stage.RUNNING, so_far)
+        tracing.name_attempt(call.task)
+        self._send(library.signals.task_started, result)
+        context = [library.TaskContext(task_result=result)] if call.takes_context else []
+        value = task.func(*context, *call.args, **call.kwargs)
+        if value is not None and isawaitable(value):
+            return self._await(value, library, delivery, result)
+        _note_success(value, library, delivery, result)
+        self._send(library.signals.task_finished, result)
+        return None
+
+    async def _await(
+        self, pending: Awaitable[Any], library: libraries.Library, delivery: Delivery, result: Any
+    ) -> None:
+        _note_success(await pending, library, delivery, result)
+        await sync_to_async(self._send)(library.signals.task_finished, result)
+
+    def _send(self, signal: Any, task_result: Any) -> None:
+        """A receiver's error is not the task's. send_robust() itself raises for a partial's."""
+        try:
+            signal.send_robust(self._sender, task_result=task_result)
+        except Exception:
+            logger.exception("A receiver of a signal about the task %s failed.", task_result.id)
+
+
+def _note_success(value: Any, library: libraries.Library, delivery: Delivery, result: Any) -> None:
+    """Raise, and so fail the task, if JSON can't hold the value."""
+    if value is not None:
+        value = library.normalize_json(value)
+    delivery.value = "null" if value is None else json.dumps(value, separators=(",", ":"))
+    limit = get_config().channels[delivery.channel].max_size if value else 0
+    if value and len(delivery.value) > limit:
+        size = len(delivery.value)
+        raise ValueError(f"The task's return value has {size:,} bytes, and MAX_SIZE is {limit:,}.")
+    finished_at = calls.moment(time.time())
+    calls.amend(
+        result, status=library.Status.SUCCESSFUL, finished_at=finished_at, _return_value=value
+    )
