@@ -62,6 +62,9 @@ class Exchanger:
         self._subscribed_lanes: tuple[Lane, ...] = ()
         self._by_wake_name: dict[bytes, list[Lane]] = {}
         self._processed_keys = ProcessedKeys()
+        lease = get_config().lease
+        self._silence = min(SILENCE, max(lease / 4, 0.5))
+        self._patience = max(lease, 2 * self._silence)  # For a whole call.
 
     def run(self) -> None:
         jobs: list[Job] = []
@@ -121,11 +124,9 @@ class Exchanger:
             exchange.command(part.lane.channel.name, part.lane.group, self._name, part.request)
             for part in call
         ]
-        lease = get_config().lease
-        silence = min(SILENCE, max(lease / 4, 0.5))
-        deadline = monotonic() + max(lease, 2 * silence)
+        deadline = monotonic() + self._patience
         # The keys go first. After a crash between the two, the messages run again and set them.
-        raw = get_client().attempt(key_commands + exchanges, deadline, silence, on_sent)
+        raw = get_client().attempt(key_commands + exchanges, deadline, self._silence, on_sent)
         if key_commands:
             self._processed_keys.note_replies(raw[: len(key_commands)])
         answered = zip(call, raw[len(key_commands) :], strict=True)

@@ -1,14 +1,14 @@
 """What State hands to the workers. Each job takes one of the `--concurrency` places."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from ...content.records import Delivery
 from .lane import Lane
 
 
-@dataclass(eq=False, slots=True)
-class Run:
+class Run(msgspec.Struct, eq=False):
     """Handle `first`, and then more of the lane's queue for as long as messages may start."""
 
     lane: Lane
@@ -18,8 +18,7 @@ class Run:
     batch: Sequence[Delivery] = ()  # For a batch receiver, these run with `first`, and no more.
 
 
-@dataclass(eq=False, slots=True)
-class Announcement:
+class Announcement(msgspec.Struct, eq=False):
     """Tell the log and the observers of a failure."""
 
     tell: Callable[[bool], None]  # Takes `recorded`.

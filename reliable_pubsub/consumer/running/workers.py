@@ -1,12 +1,12 @@
 """Finds each of State's jobs a worker: the main thread, one of a pool, or the event loop."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import copy_context
 from functools import cache
-from queue import Empty, Queue
 from time import monotonic
 
 from ...conf import environment
@@ -44,8 +44,10 @@ class Workers:
         self._state = state
         self._on_start = on_start
         self._on_news = on_news
-        # Before Python 3.13, SimpleQueue.get() can wait for ever if it wakes late to no job.
-        self._main_jobs: Queue[Job | None] = Queue()
+        # Queue takes several times as long to hand a job over. SimpleQueue.get(), before Python
+        # 3.13, can wait for ever if it wakes late to no job.
+        self._main_jobs: deque[Job] = deque()
+        self._bell = threading.Lock()  # Releasing it wakes serve().
         self._pool = ThreadPoolExecutor(concurrency, "pubsub-worker")
         self._is_pooled = concurrency > 1
         self._has_middleware = bool(middleware.configured())
@@ -63,20 +65,25 @@ class Workers:
             elif self._is_pooled and self._state.phase < Phase.LEAVING:
                 self._pool.submit(self._run_on_thread, job)
             else:
-                self._main_jobs.put(job)
+                self._main_jobs.append(job)
+                self.interrupt()
         if coroutines:
             self.event_loop.start(coroutines)
 
     def serve(self, until: Callable[[], object], interval: float = 0.005) -> None:
         """Lend this thread: with a concurrency of one, receivers run on the main thread."""
         while not until():
-            with suppress(Empty):
-                if job := self._main_jobs.get(timeout=interval):
-                    self._run_on_thread(job)
+            try:
+                job = self._main_jobs.popleft()
+            except IndexError:
+                self._bell.acquire(timeout=interval)
+            else:
+                self._run_on_thread(job)
 
     def interrupt(self) -> None:
-        """Make serve() look at its condition."""
-        self._main_jobs.put(None)
+        """Make serve() look at its condition and its jobs."""
+        with suppress(RuntimeError):  # It is ringing already.
+            self._bell.release()
 
     def close(self) -> None:
         self._pool.shutdown(wait=False)
@@ -92,17 +99,23 @@ class Workers:
         return receivers[0].is_async and environment.current().shares_database
 
     def _run_on_thread(self, job: Job) -> None:
-        with self._as_job():
+        try:
             if isinstance(job, Announcement):
                 self._announce(job)
             else:
                 finish(self.runner.run(job, self._thread_caller()))
+            self._fill_free_place()
+        except BaseException:  # Only our own errors get here.
+            crash()
 
     async def _run_on_loop(self, run: Run) -> None:
-        with self._as_job():
+        try:
             caller = self._spare_callers.pop() if self._spare_callers else LoopCaller(self._origin)
             await self.runner.run(run, caller)
             self._spare_callers.append(caller)
+            self._fill_free_place()
+        except BaseException:
+            crash()
 
     def _thread_caller(self) -> ThreadCaller:
         if not hasattr(self._thread, "caller"):
@@ -118,12 +131,6 @@ class Workers:
         announcement.took = monotonic() - started_at
         self._state.ended(announcement)
 
-    @contextmanager
-    def _as_job(self) -> Iterator[None]:
-        """Afterwards, fill the place that has become free. An error here is our own, and fatal."""
-        try:
-            yield
-            self.start(self._state.next_jobs(monotonic()))
-            self._on_news()
-        except BaseException:
-            crash()
+    def _fill_free_place(self) -> None:
+        self.start(self._state.next_jobs(monotonic()))
+        self._on_news()
