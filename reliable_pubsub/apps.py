@@ -5,7 +5,7 @@ from django.core import checks
 from django.core.signals import request_started
 from django.utils.module_loading import autodiscover_modules
 
-from . import changes, tasks
+from . import changes, schedules, tasks
 from .checks import check_settings
 from .listening import intake
 from .listening.checks import check_broadcasts
@@ -27,6 +27,7 @@ class ReliablePubSubConfig(AppConfig):
         mode.install(self)
         changes.install()
         tasks.install()
+        schedules.install()
         checks.register(check_settings, "reliable_pubsub")
         request_started.connect(background.start_for_request)
         checks.register(check_broadcasts, "reliable_pubsub")

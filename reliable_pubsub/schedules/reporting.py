@@ -1,4 +1,4 @@
-"""Tells `pubsub status`, the admin and `pubsub health` how far this release's schedules have got."""
+"""Tells `pubsub status`, the admin and `pubsub health` how far the schedules have got."""
 
 import time
 from collections.abc import Iterator, Sequence

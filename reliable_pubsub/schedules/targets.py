@@ -48,7 +48,7 @@ class TaskCall:
 
     @property
     def runs_at_once(self) -> bool:
-        """Tell whether enqueue() itself runs the task. Django and its backport have a class each."""
+        """Tell whether enqueue() itself runs the task. Both libraries have such a class."""
         classes = type(self.task.get_backend()).__mro__
         return any(each.__name__ == "ImmediateBackend" for each in classes)
 

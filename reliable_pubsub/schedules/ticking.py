@@ -72,7 +72,7 @@ class Ticker:
         return state._replace(last_tick=tick, next_tick=following, due=following, error="")
 
     def _choose_tick(self, connection: Any, schedule: Schedule, first: int, time: int) -> int:
-        """A takeover only makes ticks late, and each is sent. After downtime, only the latest is."""
+        """Ticks that a takeover has made late are all sent. After downtime, the latest is."""
         is_recent = first >= time - self._longest_takeover
         if is_recent and first >= self._started_at:
             return first

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from datetime import timedelta
 
 import pytest
@@ -24,6 +25,7 @@ CHANNELS = {
     "fleeting": {"OUTBOX": False},
     "plain": {"PLAIN_PUBSUB": True, "ID": "content"},
 }
+NEW_YEAR_2020 = 1_577_836_800
 EVERY, TO = {"EVERY": 60}, {"CHANNEL": "orders"}
 
 
@@ -108,7 +110,7 @@ def test_drain_follows_djangos_time_zone_and_a_frozen_clock(schedule, settings):
 
 
 @on_sqlite
-def test_status_and_the_dashboard_show_the_last_and_the_next_tick(shop, settings):
+def test_status_and_the_dashboard_show_the_last_and_the_next_tick(shop, settings, monkeypatch):
     call_command("migrate", verbosity=0)
     settings.TIME_ZONE = "UTC"
     nightly = {"CRON": "0 3 * * *", "TIME_ZONE": "Asia/Tokyo", "CHANNEL": "orders"}
@@ -116,8 +118,9 @@ def test_status_and_the_dashboard_show_the_last_and_the_next_tick(shop, settings
     assert "'<b>report', 'beat' won't tick until a consumer starts" in pubsub("health")
     assert re.search(r"beat +every 60 s +channel orders +- +not started", pubsub("status"))
 
-    for moment in ("2020-01-01T12:00Z", "2020-01-01T18:00Z"):
-        with freeze_time(moment):
+    for hour in (12, 18):
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "time_ns", lambda hour=hour: (NEW_YEAR_2020 + hour * 3600) * 10**9)
             scheduler = Scheduler(listed.read(), is_burst=True)
             scheduler.work_off()
             scheduler.resign()

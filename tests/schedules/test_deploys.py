@@ -56,9 +56,7 @@ def test_the_newest_release_decides_until_it_is_rolled_back(shop, project, old, 
     wait_for_more(project, 3, "changed", old)
 
     assert latest_of(new) < rolled_back_at
-    assert [each for each in ticks(project, f"only {old}") if each > taken_over_at][
-        0
-    ] > rolled_back_at
+    assert not [t for t in ticks(project, f"only {old}") if taken_over_at < t < rolled_back_at]
     assert set(gaps(ticks(project))) == {INTERVAL}
 
 
@@ -114,16 +112,12 @@ def test_rolling_back_the_first_schedule_withdraws_it(start, shop):
 @on_sqlite
 def test_a_release_that_comes_back_after_it_had_gone_is_the_newest(start, client):
     start(hourly("a")).resign()
+    [key] = client.keys("*:release:*")
     start(hourly("b"))
-    [key] = client.keys(f"*:release:{listed.release_of(_read(start, hourly('a')))}")
+    assert not start(hourly("a")).is_seated
     client.delete(key)  # In place of a minute.
 
     assert (look(start(hourly("a"))), in_force()) == (True, {"a"})
-
-
-def _read(start, schedules):
-    start(schedules, is_burst=True)
-    return listed.read()
 
 
 @on_sqlite

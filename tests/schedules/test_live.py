@@ -11,6 +11,7 @@ from django.core.management.base import CommandError
 from reliable_pubsub.models import ScheduleState, SweeperSeat
 from reliable_pubsub.schedules import listed
 from reliable_pubsub.schedules.scheduler import Scheduler
+from reliable_pubsub.schedules.targets import Publication
 from tests.outbox.test_copies import on_a_copy
 from tests.schedules.support import INTERVAL, deploy, gaps, often, shown, ticks, wait_for_more
 from tests.support.shop import end_sessions, on_postgres, on_sqlite, pubsub, stored, sweep
@@ -81,7 +82,7 @@ def test_each_tick_is_sent_once_while_consumers_are_killed_frozen_and_stopped(
 
     assert sent_once_each()
     assert project.status().duplicates == 0
-    assert not any("missed" in each.output for each in consumers.values())
+    assert not any("Schedule" in each.output for each in consumers.values())
 
 
 @on_postgres
@@ -246,15 +247,12 @@ def test_an_idle_service_runs_a_few_statements_a_second_whatever_its_schedules(s
 
     wait_for(lambda: since() and since()[-1]["time"] > began + 3)
 
-    print(len(since()) / (since()[-1]["time"] - began), "a second")
     assert len(since()) <= 5 * (since()[-1]["time"] - began)
     assert not [each for each in since() if "schedulestate" in each["sql"]]
 
 
 @on_sqlite
 def test_a_tick_that_fails_holds_up_no_other_and_is_sent_later(shop, monkeypatch, caplog):
-    from reliable_pubsub.schedules.targets import Publication
-
     def send(self, name, tick, send=Publication.send):
         send(self, name, tick)
         if name == "bad":
