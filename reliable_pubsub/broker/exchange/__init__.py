@@ -179,16 +179,12 @@ class Reply(msgspec.Struct, kw_only=True):
 
 
 _decode_reply = msgspec.msgpack.Decoder(Reply, strict=False).decode
-
-
-def request(channel: Channel, *, lease: float, is_first: bool, **fields: Any) -> Request:
-    # If the group has vanished, Redis lost its data, and all that it has now is unread.
-    start = channel.start if is_first else "oldest"
-    return Request(lease=milliseconds(lease), start=start, **_of_channel(channel), **fields)
+_decode_numbers = msgspec.json.Decoder(list[int]).decode  # Several times as quick as int().
 
 
 @lru_cache(maxsize=4096)
-def _of_channel(channel: Channel) -> dict[str, Any]:
+def blank_request(channel: Channel, lease: float, is_first: bool) -> Request:
+    """Return what every call to the channel says. It is shared, so fill in a copy."""
     most, period = channel.rate_limit or (0, 0)
     agreed = {  # The options on which a channel's consumers should agree.
         "FORMAT": channel.format,
@@ -200,15 +196,19 @@ def _of_channel(channel: Channel) -> dict[str, Any]:
         "MAX_ATTEMPTS": channel.max_attempts,
         "RATE_LIMIT": f"{most} in {period} s" if most else None,
     }
-    return {
-        "settings": json.dumps(agreed, default=lambda f: getattr(f, "__name__", type(f).__name__)),
-        "history": channel.history,
-        "history_ttl": milliseconds(channel.history_ttl),
-        "ordered": channel.ordering_key is not None,
-        "result_ttl": milliseconds(channel.result_ttl) or None,
-        "rate_limit": most,
-        "rate_period": milliseconds(period * RATE_MARGIN),
-    }
+    return Request(
+        number=0,
+        lease=milliseconds(lease),
+        # If the group has vanished, Redis lost its data, and all that it has now is unread.
+        start=channel.start if is_first else "oldest",
+        settings=json.dumps(agreed, default=lambda f: getattr(f, "__name__", type(f).__name__)),
+        history=channel.history,
+        history_ttl=milliseconds(channel.history_ttl),
+        ordered=channel.ordering_key is not None,
+        result_ttl=milliseconds(channel.result_ttl) or None,
+        rate_limit=most,
+        rate_period=milliseconds(period * RATE_MARGIN),
+    )
 
 
 def command(channel: str, group: str, consumer: str, request: Request) -> Command:
@@ -228,7 +228,7 @@ def parse(channel: str, raw: list[Any]) -> Reply:
 
 
 def _deliveries(channel: str, columns: _Columns, bodies: list[bytes]) -> list[Delivery]:
-    numbers = list(map(int, columns.stream_ids.split("-")))
+    numbers = _decode_numbers(f"[{columns.stream_ids.replace('-', ',')}]")
     positions, times, ids = numbers[::2], numbers[1::2], columns.ids.split("\0")
     details = [columns.details] if columns.details else []
     deliveries = list(map(Delivery, repeat(channel), positions, times, ids, bodies, *details))

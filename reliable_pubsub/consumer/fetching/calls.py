@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from ...broker import exchange
 from ...content.records import NO_RECORD, Delivery
@@ -16,8 +17,7 @@ from .turns import FetchTurns
 RENEWALS_PER_CALL = 64
 
 
-@dataclass(slots=True)
-class CallPart:
+class CallPart(msgspec.Struct):
     """One lane's part of a call to Redis."""
 
     lane: Lane
@@ -98,11 +98,9 @@ class Calls:
 
     def _request(self, lane: Lane, alone: int | None, phase: Phase) -> exchange.Request:
         contact, news = lane.contact, lane.news
-        return exchange.request(
-            lane.channel,
+        return msgspec.structs.replace(
+            exchange.blank_request(lane.channel, self._lease, not contact.has_had_reply),
             number=next(self._numbers),
-            lease=self._lease,
-            is_first=not contact.has_had_reply,
             standing=standing.of(lane, self._lease, self._places.is_burst, self.is_replaced),
             unlisted=lane.unlisted.untold[:],
             done=news.finished[:],
