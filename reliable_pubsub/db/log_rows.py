@@ -161,9 +161,9 @@ def _displace(successors: list[Row], pks: list[int], connection: Any) -> None:
 def _write_counting_others(rows: list[Row], postgres: Any) -> int:
     """Return how many other rows their ids have."""
     name = table.quoted(postgres)
-    # It counts, since with a LIMIT it would scan a table that has no statistics yet.
-    others = f"SELECT count(*) FROM {name} AS other WHERE other.digest = {name}.digest"
-    return _write(rows, postgres, f" RETURNING ({others})")
+    # EXISTS would scan a table that has no statistics yet, and count() takes longer to plan.
+    others = f"SELECT 1 FROM {name} AS other WHERE other.digest = {name}.digest"
+    return _write(rows, postgres, f" RETURNING cardinality(ARRAY({others}))")
 
 
 def _write(rows: list[Row], connection: Any, tail: str = "") -> int:
