@@ -271,6 +271,8 @@ class Consumer:
                 if each.handled:
                     meter.handled(each.lane.channel.name, each.lane.group, each.handled)
         self._wake(besides=exchanger)  # It may be another shard's turn.
+        if self._is_burst or self._state.phase is not Phase.RUNNING:
+            self._workers.interrupt()  # The main thread may be waiting for this very reply.
         if self._recoverer.has_cause():
             self._recoverer.waker.wake()
 

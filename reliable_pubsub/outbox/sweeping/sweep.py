@@ -47,7 +47,8 @@ class Sweep:
             return True
         if news.has_former_rows and old_formats.convert_some(self.ledger):
             return True
-        self._stand_ins.delete_some()
+        if not news.is_former_table_empty:
+            self._stand_ins.delete_some()
         if self.ledger.is_waiting_for_replicas:
             self._tidier.start_a_round()
         try:

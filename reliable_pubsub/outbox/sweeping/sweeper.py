@@ -106,6 +106,8 @@ class Sweeper:
             if seat.channel not in self._turns and self._may_take(seat, alive)
         ]
         if free:
+            if not self.has_seats:  # The terms that begin now need no renewal yet.
+                self._renew_at = monotonic() + self._term / 3
             seats.take(connection, free, self.name, self._redis, self._term)
             found, identity = (
                 seats.read(connection, self._channels),

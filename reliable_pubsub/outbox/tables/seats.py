@@ -67,7 +67,8 @@ class News(NamedTuple):
     has_placed_rows: bool
     next_due: int | None
     next_mark_expiry: int | None
-    has_former_rows: bool
+    has_former_rows: bool  # That have yet to be converted.
+    is_former_table_empty: bool
     feed_due: int | None = None
 
 
@@ -141,6 +142,7 @@ def news(connection: Any, holder: str) -> dict[str, News]:
             due,
             expiry,
             has_former_rows=stage not in (None, FORMER_ROW_CONVERTED),
+            is_former_table_empty=stage is None,
             feed_due=min((each for each in feeds_due if each is not None), default=None),
         )
         for channel, last_new, era, due, expiry, stage, *feeds_due in found
