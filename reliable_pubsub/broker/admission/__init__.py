@@ -1,12 +1,13 @@
 """Puts entries into a channel's stream."""
 
+import math
 import re
 import socket
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache, partial
+from operator import attrgetter
 from time import monotonic, time
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -36,7 +37,7 @@ _ADMIT_ROWS = Script("admission/admit_rows", despite_memory=False)
 _DIGESTS = [f"{number / 4096:.5f}".removeprefix("0") for number in range(1, 4096)]
 _GENERATED_TTL = milliseconds(RESEND_WINDOW)
 _NONE: Collection[str] = ()
-_name_due: WeakKeyDictionary[Channel, float] = WeakKeyDictionary()
+_BODY = attrgetter("body")
 
 
 class Admission(msgspec.Struct, gc=False):
@@ -50,7 +51,7 @@ class Admission(msgspec.Struct, gc=False):
 
 
 class _Message(msgspec.Struct, gc=False, omit_defaults=True):
-    """An entry as steps.lua takes it."""
+    """An entry as storing.lua takes it."""
 
     id: str
     ttl: int  # The ms for which its id is remembered.
@@ -61,6 +62,19 @@ class _Message(msgspec.Struct, gc=False, omit_defaults=True):
     receipt: str | None = None
     reuses_id: bool = False
     is_conflict: bool = False  # It is to be kept as one, whatever ids Redis remembers.
+
+
+class _Terms:
+    """What all of a channel's admissions have in common."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.keys: tuple[str, ...] = channel_keys(channel.name)
+        self.dedup_ttl = milliseconds(channel.dedup_ttl)
+        # A publisher is named now and then, so that `status` can tell who lacks an ORDERING_KEY.
+        self.name_due_at = math.inf if channel.ordering_key else 0.0
+
+
+_terms_of = lru_cache(maxsize=4096)(_Terms)
 
 
 def chunks(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
@@ -89,14 +103,14 @@ def admit(
 
     A `token` from new_id(), used by no other call, says that the ids are "<token>.<n>".
     """
-    messages, arguments = _describe(channel, entries, echo)
+    arguments = _describe(channel, entries, echo)
     if token or channel.dedup_ttl < PATIENCE:  # The ids could be forgotten before a resend.
         arguments["token"] = token or new_id()
     if despite_memory:
         script = _ADMIT_DESPITE_MEMORY
     else:
         script = _ADMIT_TIMED if channel.ordering_key or "sent_at" in arguments else _ADMIT
-    reply = _call(script, channel, entries, messages, arguments, deadline)
+    reply = _call(script, channel, entries, arguments, deadline)
     return _admission(channel, len(entries), reply, deadline)
 
 
@@ -113,73 +127,66 @@ def admit_rows(
 
     It waits for no replica, since the rows stay.
     """
-    messages, arguments = _describe(channel, entries, channel.plain_pubsub)
-    for message, entry in zip(messages, entries, strict=True):
+    arguments = _describe(channel, entries, channel.plain_pubsub)
+    for message, entry in zip(arguments["messages"], entries, strict=True):
         message.receipt, message.is_conflict = entry.receipt, entry.is_conflict
         message.reuses_id = entry.reuses_id
     arguments["earlier_receipts"], arguments["checkpoint"] = earlier, checkpoint
-    reply = _call(_ADMIT_ROWS, channel, entries, messages, arguments, deadline)
+    reply = _call(_ADMIT_ROWS, channel, entries, arguments, deadline)
     return None if reply is None else _admission(channel, len(entries), reply, deadline)
 
 
-def _describe(
-    channel: Channel, entries: Sequence[Entry], echo: bool
-) -> tuple[list[_Message], dict[str, Any]]:
-    """Return the messages, and the arguments that steps.lua lists."""
+def _describe(channel: Channel, entries: Sequence[Entry], echo: bool) -> dict[str, Any]:
+    """Return the arguments that storing.lua lists."""
+    terms = _terms_of(channel)
     messages: list[_Message] = []
-    addressees: set[str] = set()
-    dedup_ttl = milliseconds(channel.dedup_ttl)
-    arguments = {"messages": messages, "max_backlog": channel.max_backlog, "dedup_ttl": dedup_ttl}
+    arguments = {
+        "messages": messages,
+        "max_backlog": channel.max_backlog,
+        "dedup_ttl": terms.dedup_ttl,
+    }
     for entry in entries:
-        message = _Message(entry.id, _GENERATED_TTL if entry.generated else dedup_ttl)
-        details = entry.details
-        if not (entry.generated or details.missing):
+        message = _Message(entry.id, _GENERATED_TTL if entry.generated else terms.dedup_ttl)
+        if not (entry.generated or entry.details.missing):
             message.digest = _DIGESTS[entry.checksum % len(_DIGESTS)]
-        if details is not NO_DETAILS and details != NO_DETAILS:
-            message.details = details
-            if details.scope or details.occurrence:
-                message.name = entry.name
-            if details.due and not entry.receipt:  # A row's time has come.
-                arguments["sent_at"] = None  # Each resend has its own.
-            if details.to:
-                addressees.add(details.to)
+        if entry.details is not NO_DETAILS and entry.details != NO_DETAILS:
+            _add_details(entry, message, arguments)
         messages.append(message)
-    if addressees:
-        arguments["addressees"] = addressees
     if echo:
         arguments["echo"] = channel.name
-    if not channel.ordering_key and _is_name_due(channel):
+    if monotonic() >= terms.name_due_at:
+        terms.name_due_at = monotonic() + NAME_INTERVAL
         service = get_config().group or "a service with no GROUP"
         arguments["keyless"] = f"{service} on {socket.gethostname()}"
-    return messages, arguments
+    return arguments
 
 
-def _is_name_due(channel: Channel) -> bool:
-    """A publisher is named now and then, so that `status` can tell who lacks an ORDERING_KEY."""
-    now = monotonic()
-    if now < _name_due.get(channel, 0):
-        return False
-    _name_due[channel] = now + NAME_INTERVAL
-    return True
+def _add_details(entry: Entry, message: _Message, arguments: dict[str, Any]) -> None:
+    details = message.details = entry.details
+    if details.scope or details.occurrence:
+        message.name = entry.name
+    if details.due and not entry.receipt:  # A row's time has come.
+        arguments["sent_at"] = None  # Each resend has its own.
+    if details.to:
+        arguments.setdefault("addressees", set()).add(details.to)
 
 
 def _call(
     script: Script,
     channel: Channel,
     entries: Sequence[Entry],
-    messages: list[_Message],
     arguments: dict[str, Any],
     deadline: float,
 ) -> Any:
-    client, processed_keys = get_client(), _NONE
-    addressees = arguments.pop("addressees", _NONE)
-    if channel.plain_pubsub or channel.groups or addressees:
+    client, keys, processed_keys = get_client(), _terms_of(channel).keys, _NONE
+    if channel.plain_pubsub or channel.groups or "addressees" in arguments:
+        addressees = arguments.pop("addressees", _NONE)
         processed_keys, processed_ids = _prepare(channel, entries, addressees, deadline)
-        for message in messages:
+        keys = (*keys, *processed_keys)
+        for message in arguments["messages"]:
             message.is_processed = message.id in processed_ids
-    keys = (*_keys_of(channel), *processed_keys)
     to_run = broadcast.admitting(script, channel, arguments) if channel.broadcast else script
-    command = _command(to_run, keys, [entry.body for entry in entries], arguments)
+    command = _command(to_run, keys, tuple(map(_BODY, entries)), arguments)
     durable = script is not _ADMIT_ROWS
     try:
         reply = client.call(command, durable=durable, deadline=deadline)
@@ -190,16 +197,11 @@ def _call(
             client.reads_keys_apart = True
         elif not old_formats.has_cleared_the_way(channel, error, deadline):
             raise
-    return _call(script, channel, entries, messages, arguments, deadline)
-
-
-@lru_cache(maxsize=4096)
-def _keys_of(channel: Channel) -> tuple[str, str]:
-    return channel_keys(channel.name)
+    return _call(script, channel, entries, arguments, deadline)
 
 
 def _command(
-    script: Script, keys: Sequence[str], bodies: list[bytes], arguments: dict[str, Any]
+    script: Script, keys: Sequence[str], bodies: Sequence[bytes], arguments: dict[str, Any]
 ) -> Command:
     arguments["steady_time"] = steady_time()
     if "sent_at" not in arguments:

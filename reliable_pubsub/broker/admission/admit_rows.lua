@@ -3,7 +3,7 @@
 --   that must come first; and the sweeper's checkpoint, if it is the caller.
 -- Returns nil if Redis lacks one of those.
 --#include lua/receipts
---#include admission/steps
+--#include admission/storing
 
 -- Notes which messages have their receipt already. Returns whether all earlier receipts are there.
 local function look_up_receipts(messages, earlier_receipts)
@@ -35,14 +35,25 @@ local function write_receipts(messages, accepted)
     end
   end
   if scored[1] then redis.call('ZADD', receipts, unpack(scored)) end
+  if not channel.awaits_sweeper_since then call('HSET', meta, 'unswept', now) end
 end
 
 if args.checkpoint and not has_checkpoint(args.checkpoint) then return false end
 if not look_up_receipts(args.messages, args.earlier_receipts) then return false end
 give_occurrences(args.messages)
+
+if is_plainly_new(args.messages) then
+  check_rights_to_store(args.messages)
+  store(args.messages, args.messages)
+  write_receipts(args.messages, 1)
+  return channel.roster_version or ''
+end
+
+-- As in admit.lua, the common case doesn't pay for these.
+--#include admission/sorting
+
 local plan = sort_out(args.messages)
 check_rights_for(plan)
 carry_out(plan)
 write_receipts(args.messages, plan.accepted)
-if not channel.awaits_sweeper_since then call('HSET', meta, 'unswept', now) end
 return reply_for(plan)

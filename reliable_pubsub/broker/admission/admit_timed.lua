@@ -1,6 +1,6 @@
 -- As admit.lua, for messages that have a delay or an ordering key, and so concern the schedule.
 -- One more argument: sent_at, the sender's clock in ms, if any message has a delay.
---#include admission/steps
+--#include admission/sorting
 --#include schedule/due
 --#include schedule/postpone
 

@@ -1,29 +1,18 @@
--- The steps that every way of admitting shares. Arguments:
---   messages       each with an `id`, a `ttl`, and perhaps the other fields of _Message. Their bodies are ARGV.
---   max_backlog, dedup_ttl
---   echo           a Pub/Sub channel on which to repeat new bodies, or nil
---   token          names the call, so that its resend is known, or nil
---   keyless        now and then, the name of a publisher that has no ORDERING_KEY
--- KEYS: after the channel's own, each message's processed key, if the script is to look there.
+-- Tells new messages from duplicates and conflicts, and stores what there is room for.
 --
 -- The steps pass on a plan: the `new` messages, the `prompt` ones among them, which go into the
 -- stream now, the indexes of the `duplicates`, and the `conflicts` among those.
---#include lua/ids
---#include lua/append
---#include lua/wake
+-- A new reason to turn a message away must also be named in is_plainly_new() of storing.lua.
+--#include admission/storing
 --#include conflicts/keeping
 
 -- The ids of a numbered call are "<token>.<n>", and are remembered as one.
 local is_numbered = args.token and args.messages[1].id == args.token .. '.0'
 
--- Gives the messages their bodies and names. Returns the scores of those names.
+-- Returns the messages' names, and the score of each name.
 local function look_up(messages)
   local names, known = {}, {}
-  for i = 1, #messages do
-    local message = messages[i]
-    message.body = ARGV[i]
-    names[i] = message.name or message.id
-  end
+  for i = 1, #messages do names[i] = messages[i].name or messages[i].id end
   local scores = redis.call('ZMSCORE', ids, unpack(names))
   for i = 1, #names do known[names[i]] = tonumber(scores[i]) or 0 end
   return names, known
@@ -51,11 +40,7 @@ local function is_known_otherwise(message, name, known)
 end
 
 local function sort_out(messages)
-  local slowest_group, its_finished = unpack(redis.call('ZRANGE', groups, '0', '0', 'WITHSCORES'))
-  local backlog = slowest_group and channel.added - its_finished or call('XLEN', stream)
-  local scheduled = channel.next_due and call('ZCARD', base .. ':schedule') or 0
-  local room = args.max_backlog - backlog - scheduled
-
+  local room, slowest_group, scheduled = room_left()
   local names, known = look_up(messages)
   local is_resent = args.token and score_of(CALL .. args.token, known) > now
   local processed_keys = KEYS[3] and call('MGET', unpack(KEYS, 3))
@@ -93,38 +78,10 @@ local function sort_out(messages)
   }
 end
 
--- Every publish() runs this, so it asks only for what the call needs.
 local function check_rights_for(plan)
-  require_right('XADD', stream, '', '', '')
-  require_right('HSET', meta, '', '')
-  require_right('ZADD', ids, '', '')
-  if args.echo and plan.new[1] then require_right('PUBLISH', args.echo, '') end
-  if channel.has_idle_consumer then require_right('HDEL', meta, '') end
+  check_rights_to_store(plan.new)
   if plan.duplicates[1] then require_right('HINCRBY', meta, '', '') end
   if plan.conflicts[1] then check_rights_to_keep_conflicts() end
-  if channel.new_minute then
-    require_right('LPUSH', base .. ':samples', '')
-    require_right('LTRIM', base .. ':samples', '', '')
-  end
-end
-
-local function remember_ids(plan)
-  if channel.dedup_ttl ~= args.dedup_ttl then call('HSET', meta, 'dedup_ttl', args.dedup_ttl) end
-  if args.token and plan.accepted == #args.messages then
-    if is_numbered then return remember_call(args.token, now + args.messages[1].ttl, plan.accepted) end
-    remember_call(args.token, now + LONGEST_CALL, 1)
-  end
-  local scored, new = {}, plan.new
-  for i = 1, #new do
-    local message = new[i]
-    local name = message.name or message.id
-    if message.takes_freed_id then call('ZADD', ids, 0, FREED .. name) end
-    if not (message.details and message.details.late) then
-      scored[#scored + 1] = score_for((message.due_at or now) + message.ttl, message.digest)
-      scored[#scored + 1] = name
-    end
-  end
-  if scored[1] then redis.call('ZADD', ids, unpack(scored)) end
 end
 
 -- Notes the last few publishers that have no ORDERING_KEY, in case the consumers have one.
@@ -137,11 +94,13 @@ local function note_keyless(publisher)
 end
 
 local function carry_out(plan)
-  local added_before = channel.added
-  if plan.prompt[1] then append(plan.prompt, args.echo) end
-  if plan.new[1] then remember_ids(plan) end
-  if plan.prompt[1] then wake() end
-  keep_time(added_before)
+  local is_whole_call = args.token and plan.new[1] and plan.accepted == #args.messages
+  store(plan.prompt, is_whole_call and is_numbered and {} or plan.new)
+  if is_whole_call and is_numbered then
+    remember_call(args.token, now + args.messages[1].ttl, plan.accepted)
+  elseif is_whole_call then
+    remember_call(args.token, now + LONGEST_CALL, 1)
+  end
   if args.keyless then note_keyless(args.keyless) end
   if plan.conflicts[1] then keep_conflicts(plan.conflicts) end
   -- This also gives WAIT a write to wait for after a resend: see lua/replicas.lua.
