@@ -38,7 +38,7 @@ class Script:
     A Lua file below this package, such as "groups/add".
 
     Its named arguments reach it as the table `args`. Redis can't unpack bytes from that, so those
-    go in ARGV. `--#include lua/group`, at the top of a file, gives it that file's functions.
+    go in ARGV. `--#include lua/group`, outside any function, gives it that file's functions.
     """
 
     def __init__(self, path: str, *, despite_memory: bool = True, wrapped: str = "") -> None:

@@ -1,7 +1,7 @@
 """Recognises conflicts between transactions, and keeps our own statements from causing any."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from django.db import transaction
@@ -45,13 +45,14 @@ def _is_drivers_conflict(error: Any) -> bool:
 
 def is_strict(postgres: Any) -> bool:
     """Tell whether Django's settings, or the server's, ask for more than READ COMMITTED."""
-    postgres.ensure_connection()
+    if postgres.connection is None:
+        postgres.ensure_connection()
     if postgres.alias not in _default_levels:
         with postgres.cursor() as cursor:
             cursor.execute("SHOW default_transaction_isolation")
             _default_levels[postgres.alias] = cursor.fetchone()[0].upper().replace(" ", "_")
-    levels = (postgres.isolation_level.name, _default_levels[postgres.alias])
-    return any(each in STRICT_LEVELS for each in levels)
+    by_default = _default_levels[postgres.alias]
+    return by_default in STRICT_LEVELS or postgres.isolation_level.name in STRICT_LEVELS
 
 
 @receiver(post_migrate)
@@ -59,8 +60,7 @@ def _forget(**kwargs: Any) -> None:
     _default_levels.clear()
 
 
-@contextmanager
-def read_committed(connection: Any) -> Iterator[None]:
+def read_committed(connection: Any) -> AbstractContextManager[None]:
     """
     Run the block at the level that our SQL is written for, unless a transaction is already open.
 
@@ -68,11 +68,15 @@ def read_committed(connection: Any) -> Iterator[None]:
     that writes to one. MySQL takes no read locks outside a transaction.
     """
     if connection.vendor == "postgresql" and connection.get_autocommit() and is_strict(connection):
-        with transaction.atomic(connection.alias):
-            with connection.cursor() as cursor:
-                cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-            yield
-    else:
+        return _transaction_at_read_committed(connection)
+    return nullcontext()
+
+
+@contextmanager
+def _transaction_at_read_committed(postgres: Any) -> Iterator[None]:
+    with transaction.atomic(postgres.alias):
+        with postgres.cursor() as cursor:
+            cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
         yield
 
 

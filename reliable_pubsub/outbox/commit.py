@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import lru_cache
 from time import monotonic
 from typing import Any
@@ -31,17 +30,16 @@ ENTRY_BYTES = 200  # About, besides the body.
 def store(connection: Any, channel: Channel, entries: Sequence[Entry], has_delays: bool) -> None:
     """Write rows and timers in the connection's transaction. With none, they are committed now."""
     columns.refuse_oversized(connection, entries)
-    background.start(connection.alias)
-    is_alone = not has_delays or connection.in_atomic_block
-    with nullcontext() if is_alone else isolation.atomic(connection):
+    if connection.in_atomic_block:
+        _written_on(connection, channel).add(entries, has_delays)
+    elif has_delays:  # Timers take several statements.
+        with isolation.atomic(connection):
+            _written_on(connection, channel).add(entries, has_delays)
+    else:
         written = _written_on(connection, channel)
-        if has_delays:
-            with transaction.mark_for_rollback_on_error(connection.alias):
-                entries = written.add_timers(entries)
-        if entries:
-            written.add_rows(entries)
-    if is_alone and connection.get_autocommit():
-        written.send()
+        written.add(entries, has_delays)
+        if connection.get_autocommit():
+            written.send()
 
 
 def free_id(
@@ -73,7 +71,14 @@ class _Written:
         self._cursor: Any = None
         self.epoch: object = None  # That of the transaction, while more may be added.
 
-    def add_timers(self, entries: Sequence[Entry]) -> list[Entry]:
+    def add(self, entries: Sequence[Entry], has_delays: bool) -> None:
+        if has_delays:
+            with transaction.mark_for_rollback_on_error(self._connection.alias):
+                entries = self._add_timers(entries)
+        if entries:
+            self._add_rows(entries)
+
+    def _add_timers(self, entries: Sequence[Entry]) -> list[Entry]:
         """Return what needs an outbox row."""
         delayed = [each for each in entries if isinstance(each, Delayed)]
         instead_of_timers = timers.add(self._connection, self._channel, delayed)
@@ -81,7 +86,7 @@ class _Written:
         self._first_due = min(first_due, self._first_due or first_due)
         return [each for each in entries if not isinstance(each, Delayed)] + instead_of_timers
 
-    def add_rows(self, entries: Sequence[Entry]) -> None:
+    def _add_rows(self, entries: Sequence[Entry]) -> None:
         now = time.time_ns() // 10**6
         for number, entry in enumerate(entries, self._rows):
             entry.details = _stamped(entry.details, now)
@@ -163,6 +168,7 @@ def _written_on(connection: Any, channel: Channel) -> _Written:
     written = watch.written.get(channel)
     if written and written.epoch is private.commit_epoch(connection):
         return written
+    background.start(connection.alias)
     written = _Written(connection, channel, watch)
     if connection.in_atomic_block:  # With autocommit just switched off, the sweeper sends.
         after_commit(connection, written.send)

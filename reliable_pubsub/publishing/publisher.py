@@ -37,12 +37,13 @@ def publish(
     If a timer with the same `debounce_key` waits, it gets this body instead. `to` names the only
     group that gets the message, and `using` the database whose transaction it joins.
     """
-    return _publish(channel, Outgoing(data, id, headers, delay, at, debounce_key, to), using)[0]
+    item = Outgoing(data, id, headers, delay, at, debounce_key, to)
+    return _publish(channel, item, using).entries[0].id
 
 
 def publish_many(channel: str, items: Iterable[Any], *, using: str | None = None) -> list[str]:
     """Check all the items, then publish them in order. Each is data, or an Outgoing."""
-    return _publish(channel, checked_items(items), using)
+    return _publish(channel, checked_items(items), using).ids
 
 
 def cancel(channel: str, id: Id, *, using: str | None = None) -> bool:
@@ -50,17 +51,18 @@ def cancel(channel: str, id: Id, *, using: str | None = None) -> bool:
     return cancelling.finish(begin_cancelling(channel, id, using))
 
 
-def _publish(name: str, items: Items, using: str | None, trace: Trace | None = None) -> list[str]:
+def _publish(name: str, items: Items, using: str | None, trace: Trace | None = None) -> Batch:
     config = get_config()
     channel = config.channel(name, InvalidMessage)
     if trace is None and tracing.enabled():
         with tracing.sending(channel.name) as trace:
-            trace.ids = _publish(name, items, using, trace)
-        return trace.ids
+            batch = _publish(name, items, using, trace)
+            trace.ids = batch.ids
+        return batch
     batch = prepare(config, channel, items, using, trace)
     if not takes_detour(config, batch):
         direct.send(batch, monotonic() + PATIENCE)
-    return batch.ids
+    return batch
 
 
 def takes_detour(config: Config, batch: Batch) -> bool:

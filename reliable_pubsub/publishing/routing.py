@@ -90,6 +90,8 @@ def outbox_alias(using: str | None) -> str:
 
 def chosen_transaction(channel: Channel, transactions: Transactions) -> Any:
     """Prefer the outbox's usual database, and then any other that has an outbox."""
+    if len(transactions) == 1:
+        return next(iter(transactions.values()))
     usual = transactions.get(outbox_table.alias)
     if usual:
         return usual

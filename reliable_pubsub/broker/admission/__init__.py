@@ -29,8 +29,7 @@ DELAY_BYTES = CHUNK_BYTES // 100  # What a delay counts as, since Redis has far 
 NAME_INTERVAL = 60.0
 
 _ADMIT = Script("admission/admit", despite_memory=False)
-_ADMIT_TIMED = Script("admission/admit_timed", despite_memory=False)
-_ADMIT_DESPITE_MEMORY = Script("admission/admit_timed")
+_ADMIT_DESPITE_MEMORY = Script("admission/admit")
 _ADMIT_ROWS = Script("admission/admit_rows", despite_memory=False)
 
 # The score of a remembered id has twelve spare bits in its fraction, and 0 stands for "unknown".
@@ -106,10 +105,7 @@ def admit(
     arguments = _describe(channel, entries, echo)
     if token or channel.dedup_ttl < PATIENCE:  # The ids could be forgotten before a resend.
         arguments["token"] = token or new_id()
-    if despite_memory:
-        script = _ADMIT_DESPITE_MEMORY
-    else:
-        script = _ADMIT_TIMED if channel.ordering_key or "sent_at" in arguments else _ADMIT
+    script = _ADMIT_DESPITE_MEMORY if despite_memory else _ADMIT
     reply = _call(script, channel, entries, arguments, deadline)
     return _admission(channel, len(entries), reply, deadline)
 

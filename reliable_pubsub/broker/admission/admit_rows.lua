@@ -1,5 +1,5 @@
 -- Admits outbox rows, each only once, and keeps their receipts.
--- Arguments: as for admit.lua, with a `receipt` in each message; earlier_receipts, those of the rows
+-- Arguments: those of storing.lua, with a `receipt` in each message; earlier_receipts, those of the rows
 --   that must come first; and the sweeper's checkpoint, if it is the caller.
 -- Returns nil if Redis lacks one of those.
 --#include lua/receipts

@@ -80,8 +80,11 @@ def insert(
 ) -> int:
     """Write all of the rows or none, in as few statements as will do. Return how many were new."""
     if len(rows) == 1 and _fit(connection, rows):
-        with transaction.mark_for_rollback_on_error(connection.alias):
+        try:
             return int(table.insert(connection, columns, rows, tail, open_cursor))
+        except Exception:  # Entering the block for every row would slow each publish().
+            with transaction.mark_for_rollback_on_error(connection.alias):
+                raise
     step = MOST_PARAMETERS // len(columns)
     with transaction.atomic(connection.alias, savepoint=False):
         portions = (rows[start : start + step] for start in range(0, len(rows), step))
