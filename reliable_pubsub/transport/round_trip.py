@@ -60,15 +60,12 @@ class RoundTrip:
             results = link.replies(count + len(self._questions), deadline, self._silence)
             answers = results[count:]
             del results[count:]
-            for index, reply in enumerate(results):
-                if type(reply) is ReplyError:
-                    result = self._resend_or_explain(link, index, reply, deadline)
-                    results[index] = result
-                    if isinstance(result, BrokerError):
-                        confirmer = None
-                    if isinstance(result, Unavailable):
-                        reuse = False
-                        link.node.reset()
+            if ReplyError in map(type, results):
+                errors = self._replace_error_replies(link, results, deadline)
+                confirmer = None if errors else confirmer
+                if any(isinstance(each, Unavailable) for each in errors):
+                    reuse = False
+                    link.node.reset()
             if confirmer:
                 confirmer.confirm(link, self._commands[0].key, answers, deadline)
         except NotConfirmed:
@@ -83,9 +80,15 @@ class RoundTrip:
             link.close()
         return results
 
-    def _resend_or_explain(self, link: Link, index: int, reply: Any, deadline: float) -> Any:
+    def _replace_error_replies(self, link: Link, results: list[Any], deadline: float) -> list[Any]:
+        """Put a result or an exception in the place of each. Return the exceptions."""
+        for index, command in enumerate(self._commands):
+            if type(results[index]) is ReplyError:
+                results[index] = self._resend_or_explain(link, command, results[index], deadline)
+        return [each for each in results if isinstance(each, BrokerError)]
+
+    def _resend_or_explain(self, link: Link, command: Command, reply: Any, deadline: float) -> Any:
         """Send a failed command in another form, if that helps, or else explain its error."""
-        command = self._commands[index]
         if str(reply).startswith("NOSCRIPT"):
             whole = ("EVAL", command.source, *command.args[2:])
             [reply] = link.request([whole], deadline, self._silence)
