@@ -39,7 +39,7 @@ chaos: $(VENV)/.installed-test
 	$(RUN) tools.chaos $(ARGS)
 
 # The peers get an environment of their own, away from the app's dependencies.
-bench: $(BENCH_VENV)/.installed-peers
+bench: $(BENCH_VENV)/.installed-peers $(BENCH_VENV)-tasks/.installed-peers
 	$(BENCH_VENV)/bin/python -m tools.testbed.programs redis postgres
 	$(BENCH_VENV)/bin/python -m tools.benchmarks $(ARGS)
 
@@ -48,7 +48,7 @@ $(sort $(VENV)/bin/pip $(BENCH_VENV)/bin/pip):
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
 $(VENV)/.installed: $(METADATA) | $(VENV)/bin/pip
-	$(RUN) pip install --quiet -e .
+	$(RUN) pip install --quiet -e '.[tasks]'
 	@touch $@
 
 $(VENV)/.installed-test $(VENV)/.installed-lint: $(VENV)/.installed-%: $(METADATA) | $(VENV)/bin/pip
@@ -58,3 +58,9 @@ $(VENV)/.installed-test $(VENV)/.installed-lint: $(VENV)/.installed-%: $(METADAT
 $(BENCH_VENV)/.installed-peers: $(METADATA) tools/benchmarks/requirements.txt | $(BENCH_VENV)/bin/pip
 	$(BENCH_VENV)/bin/python -m pip install --quiet -e . -r tools/benchmarks/requirements.txt
 	@touch $@
+
+# Without a Python for it, only the measures of tasks fail.
+$(BENCH_VENV)-tasks/.installed-peers: $(METADATA) tools/benchmarks/requirements-tasks.txt
+	-python=$$($(PYTHON) -m tools.benchmarks.newer_python $(BENCH_VENV)-python) && \
+		"$$python" -m venv $(@D) && \
+		$(@D)/bin/pip install --quiet -e . -r tools/benchmarks/requirements-tasks.txt && touch $@

@@ -50,6 +50,8 @@ RELIABLE_PUBSUB = {
     },
 }
 
+TASKS = {"default": {"BACKEND": "reliable_pubsub.tasks.TaskBackend"}}
+
 DATABASES = {
     "default": {
         "ENGINE": "django.db.backends.sqlite3",

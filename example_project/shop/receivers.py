@@ -9,6 +9,7 @@ from reliable_pubsub.signals import batch_received, message_received
 from .events import OrderPlaced, PaymentOverdue
 from .models import Invoice, Notification, Order
 from .orders import note_payment
+from .tasks import email_invoice
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +19,8 @@ def write_invoice(message: Message[OrderPlaced], **kwargs: Any) -> None:
     placed = message.data
     if not Order.objects.filter(pk=placed.order_id).exists():
         raise Reject(f"There is no order {placed.order_id}.")
-    Invoice.objects.create(order_id=placed.order_id, amount=placed.total)
+    invoice = Invoice.objects.create(order_id=placed.order_id, amount=placed.total)
+    email_invoice.enqueue(invoice.pk)  # It commits with the invoice, so there is one for each.
     logger.info("Invoiced order %d for %s.", placed.order_id, placed.total)
 
 

@@ -43,6 +43,12 @@ class Invoicing(TestCase):
         deliver("orders", OrderPlaced(order.pk, Decimal("19.90")))
         self.assertEqual(order.invoice_set.get().amount, Decimal("19.90"))
 
+    def test_the_invoice_is_sent_by_a_task(self) -> None:
+        order = place_order("Ada", Decimal("19.90"))
+        with self.assertLogs("example_project.shop.tasks") as logged:
+            drain()
+        self.assertIn(f"Sent the invoice of order {order.pk} to Ada.", logged.output[0])
+
     def test_an_unknown_order_is_rejected(self) -> None:
         with self.assertRaisesMessage(Reject, "no order 404"):
             deliver("orders", OrderPlaced(404, Decimal(1)))

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 import statistics
 import sys
@@ -149,8 +150,22 @@ ACTIONS: dict[str, Callable[[Contender], Any]] = {
 }
 
 
+def move_to_django_6() -> None:
+    """Become the same worker in the environment that `make bench` has made beside this one."""
+    if sys.prefix.endswith("-tasks"):
+        return
+    python = Path(f"{sys.prefix}-tasks", "bin", "python")
+    if not python.exists():
+        sys.exit(
+            f"{python} is missing. `make bench` installs it, if it finds Python 3.12 or later."
+        )
+    os.execv(python, [str(python), *sys.orig_argv[1:]])
+
+
 def main(action: str, encoded_job: str, result_file: str) -> None:
     job = Job(**json.loads(encoded_job))
+    if ENTRIES[job.contender].needs_django_6:
+        move_to_django_6()
     result = ACTIONS[action](ENTRIES[job.contender].load()(job))
     Path(result_file).write_text(json.dumps(result))
 

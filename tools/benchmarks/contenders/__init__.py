@@ -11,6 +11,7 @@ class Entry:
     label: str
     path: str
     share: float = 1  # Of a measure's messages: slow contenders get fewer.
+    needs_django_6: bool = False  # It runs in the environment of requirements-tasks.txt.
 
     def load(self) -> type[Contender]:
         contender: type[Contender] = resolve_name(f"{__name__}.{self.path}")
@@ -28,6 +29,12 @@ ENTRIES = {
     "celery": Entry("Celery", "celery:Celery", 0.02),
     "procrastinate": Entry("Procrastinate", "procrastinate:Procrastinate", 0.1),
     "tasks-db": Entry("django-tasks-db", "tasks_db:TasksDb", 0.1),
+    "vtasks": Entry("django-vtasks", ""),  # Its workers are below.
+    "tasks on ours": Entry("", "tasks:Ours", needs_django_6=True),
+    "tasks on vtasks": Entry("", "tasks:VTasks", needs_django_6=True),
+    "tasks on tasks-db": Entry("", "tasks:Database", needs_django_6=True),
+    "async tasks on ours": Entry("", "tasks:AsyncOurs", needs_django_6=True),
+    "async tasks on vtasks": Entry("", "tasks:AsyncVTasks", needs_django_6=True),
     "channels": Entry("channels_redis, Pub/Sub layer", ""),  # It runs in fan_out.py.
     "on-commit": Entry("Bare XADD on commit", "django:OnCommit"),
     "transactions": Entry("One bare transaction a message", "django:Transactions"),

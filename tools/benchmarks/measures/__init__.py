@@ -12,6 +12,7 @@ from tools.benchmarks.measures import (
     paths,
     plain,
     speed,
+    tasks,
 )
 
 MEASURES = {
@@ -24,6 +25,7 @@ MEASURES = {
         ordering,
         database,
         changes,
+        tasks,
         growth,
         concurrency,
         beside_idle,
