@@ -1,6 +1,7 @@
 """The class that TASKS names."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -10,6 +11,7 @@ from ..content.identity import checked_id
 from ..content.results import untried
 from ..operations import results
 from ..publishing.publisher import publish
+from ..telemetry import tracing
 from . import calls, declared, libraries, queues, uncommitted
 from .running import Tasks
 
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     from django.tasks.backends.base import BaseTaskBackend
 else:
     BaseTaskBackend = libraries.main().Backend
+
+_NO_SPAN = nullcontext()
 
 
 class TaskBackend(BaseTaskBackend):
@@ -54,7 +58,8 @@ class TaskBackend(BaseTaskBackend):
         self.validate_task(task)
         data, result = calls.begin(task, args, kwargs, self.alias)
         channel = self._channel_of(task)
-        calls.amend(result, id=publish(channel.name, data, at=task.run_after))
+        with tracing.enqueuing(data["task"], channel.name) if tracing.enabled() else _NO_SPAN:
+            calls.amend(result, id=publish(channel.name, data, at=task.run_after))
         uncommitted.note(channel, result.id, data)
         libraries.of_class(type(task)).signals.task_enqueued.send(type(self), task_result=result)
         return result

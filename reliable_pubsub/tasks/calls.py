@@ -86,12 +86,14 @@ def task_result(
         started_at=moment(tries[0].started_at) if len(tries) > 1 else last_attempted_at,
         last_attempted_at=last_attempted_at,
         finished_at=moment(tries[-1].ended_at) if has_ended else None,
-        args=call.args,
-        kwargs=call.kwargs,
+        args=None,
+        kwargs=None,
         backend=alias,
         errors=_errors(library, result),
         worker_ids=[each.worker for each in tries],
     )
+    # They come from JSON, and Django would take longer to check that than a quick task runs.
+    amend(made, args=call.args, kwargs=call.kwargs)
     if stage is Stage.SUCCEEDED:
         amend(made, _return_value=json.loads(result.value))
     return made

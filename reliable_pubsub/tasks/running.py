@@ -21,6 +21,7 @@ from . import calls, declared, libraries
 from .calls import Call
 
 _NO_BODY = msgspec.Raw()
+_to_json = json.JSONEncoder(separators=(",", ":")).encode  # msgspec would turn NaN into null.
 
 
 class Tasks:
@@ -90,13 +91,14 @@ class Tasks:
 
 def _note_success(value: Any, library: libraries.Library, delivery: Delivery, result: Any) -> None:
     """Raise, and so fail the task, if JSON can't hold the value."""
-    if value is not None:
+    if value is None:
+        delivery.value = "null"
+    else:
         value = library.normalize_json(value)
-    delivery.value = "null" if value is None else json.dumps(value, separators=(",", ":"))
-    limit = get_config().channels[delivery.channel].max_size if value else 0
-    if value and len(delivery.value) > limit:
-        size = len(delivery.value)
-        raise ValueError(f"The task's return value has {size:,} bytes, and MAX_SIZE is {limit:,}.")
+        delivery.value = _to_json(value)
+        size, limit = len(delivery.value), get_config().channels[delivery.channel].max_size
+        if size > limit:
+            raise ValueError(f"The return value has {size:,} bytes, and MAX_SIZE is {limit:,}.")
     finished_at = calls.moment(time.time())
     calls.amend(
         result, status=library.Status.SUCCESSFUL, finished_at=finished_at, _return_value=value

@@ -3,7 +3,7 @@
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -81,6 +81,15 @@ def receiving(group: str, messages: Sequence[Message]) -> Iterator[None]:
     with _span("process", messages[0].channel, attributes, trace.SpanKind.CONSUMER, links) as span:
         _process_span.set(span)
         yield
+
+
+def enqueuing(function: str, channel: str) -> AbstractContextManager[Any]:
+    """Open a span with a task's name, around that of its message. Call it only if enabled()."""
+    from opentelemetry import trace
+
+    attributes = {"code.function.name": function, "messaging.destination.name": channel}
+    tracer = trace.get_tracer("reliable_pubsub")
+    return tracer.start_as_current_span(f"enqueue {function}", attributes=attributes)
 
 
 def name_attempt(function: str) -> None:

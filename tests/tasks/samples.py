@@ -91,3 +91,8 @@ def plain():
 
 
 plain_as_task = task(plain)
+
+
+@task
+def repeat(text, times):
+    return text * times

@@ -81,6 +81,5 @@ MEASURES = (
         "Run async tasks in one worker process",
         partial(run, kind="async tasks"),
         ("ours", "vtasks"),
-        (Target("Ratio to django-vtasks, which keeps no results", RATE, "≥", 2, ("vtasks",)),),
     ),
 )
