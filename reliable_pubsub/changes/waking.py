@@ -9,9 +9,9 @@ import re
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
@@ -24,7 +24,9 @@ from ..runtime import forks, private
 from ..telemetry.tracing import untraced
 from . import listed, migrating, triggers
 
-GAP = 0.025  # Seconds between a process's wake-ups.
+GAP = 0.06  # Seconds between a process's wake-ups.
+# The sweeper is told of work that is overdue, as of a timer. It then looks, but keeps its rest.
+LONG_AGO = 1
 _WRITE = re.compile(
     r"""\s*(?:INSERT(?:\ OR)?(?:\ IGNORE)?\ INTO|UPDATE|DELETE\ FROM|DELETE)\s+
         (?:"[^"]+"\.)?["`]?([^"`\s(]+)""",
@@ -42,26 +44,34 @@ def watch(connection: Any, **kwargs: Any) -> None:
 
 
 class _Watch:
+    """It sees every statement, so it looks up as little as it can."""
+
     def __init__(self, connection: Any) -> None:
         self._connection = connection
         self._epoch: object = None
         self._awaiting_commit: set[Channel] = set()
+
+    @cached_property
+    def _channels_by_table(self) -> Mapping[str, set[Channel]]:
+        try:
+            return _channels_by_table(get_config())
+        except ImproperlyConfigured:
+            return {}
 
     def __call__(self, execute: Callable[..., Any], sql: Any, *args: Any) -> Any:
         result = execute(sql, *args)
         # A test has no sweeper, and may count the on_commit() callbacks.
         found = _WRITE.match(sql) if isinstance(sql, str) else None
         if found and environment.current().shares_database:
-            with suppress(ImproperlyConfigured):
-                for channel in _channels_by_table(get_config()).get(found[1].lower(), ()):
+            for channel in self._channels_by_table.get(found[1].lower(), ()):
+                if self._connection.in_atomic_block:
                     self._wake_after_commit(channel)
+                else:
+                    self._wake(channel)
         return result
 
     def _wake_after_commit(self, channel: Channel) -> None:
         connection = self._connection
-        if not connection.in_atomic_block:
-            self._wake(channel)
-            return
         if self._epoch is not (epoch := private.commit_epoch(connection)):
             self._epoch, self._awaiting_commit = epoch, set()
         if channel not in self._awaiting_commit:
@@ -69,9 +79,11 @@ class _Watch:
             connection.on_commit(partial(self._wake, channel))
 
     def _wake(self, channel: Channel) -> None:
-        if not migrating.is_under_way(self._connection):  # The models may not fit the tables yet.
+        bell = _bell()
+        # During migrations, the models may not fit the tables yet.
+        if channel not in bell.pending and not migrating.is_under_way(self._connection):
             background.start(self._connection.alias)
-            _bell().ring(channel)
+            bell.ring(channel)
 
 
 @lru_cache(maxsize=1)
@@ -87,23 +99,22 @@ class _Bell:
     """Calls Redis from a thread of its own, so that no write waits for it."""
 
     def __init__(self) -> None:
-        self._channels: set[Channel] = set()
+        self.pending: set[Channel] = set()
         self._rung = threading.Event()
         with suppress(RuntimeError):  # The process is ending, or out of threads.
             threading.Thread(target=self._run, name="pubsub-changes", daemon=True).start()
 
     def ring(self, channel: Channel) -> None:
-        if channel not in self._channels:
-            self._channels.add(channel)
-            self._rung.set()
+        self.pending.add(channel)
+        self._rung.set()
 
     def _run(self) -> None:
         with environment.pinned(environment.PRODUCTION), untraced():
             while self._rung.wait():
                 self._rung.clear()
-                for _ in range(len(self._channels)):
+                for _ in range(len(self.pending)):
                     with suppress(BrokerError, ImproperlyConfigured):
-                        sending.wake_sweeper(self._channels.pop())
+                        sending.wake_sweeper(self.pending.pop(), timer_due=LONG_AGO)
                 time.sleep(GAP)
 
 

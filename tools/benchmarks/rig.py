@@ -6,8 +6,8 @@ import statistics
 import sys
 import time
 import timeit
-from collections.abc import Callable, Generator
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
@@ -131,6 +131,14 @@ class Rig:
     def start_consumer(self, **fields: Any) -> Child:
         self._consumers.append(self._start_worker("consume", self._new_file(), fields))
         return self._consumers[-1]
+
+    @contextmanager
+    def consumers_frozen(self) -> Iterator[None]:
+        for consumer in self._consumers:
+            consumer.freeze()
+        yield
+        for consumer in self._consumers:
+            consumer.thaw()
 
     def start_timed_consumer(self) -> float:
         """Start a consumer, and return when it connected: after its imports, before any work."""

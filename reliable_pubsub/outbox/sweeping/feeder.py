@@ -9,7 +9,8 @@ from ..tables.seats import News
 from .ledger import Ledger
 
 # In ms, once the feeds are empty. A steady trickle is then taken in batches, and not row by row.
-REST = 40
+# It is as long as it can be for a write to still reach its receiver within 100 ms.
+REST = 70
 
 
 class Feeder:

@@ -3,7 +3,8 @@
 import statistics
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 from tools.benchmarks.job import CHANNEL
@@ -14,6 +15,7 @@ from tools.testbed.waiting import wait_for
 
 WRITES = "Writes/s"
 MEDIAN, SLOWEST = "Median, ms", "Slowest, ms"
+KEEPS_ITS_RATE = Target("Ratio to a model that is not listed", WRITES, "≥", 0.85, ("unlisted",))
 
 
 @contextmanager
@@ -39,11 +41,15 @@ def _running(contender: str, count: int, rows: int = 0, **fields: Any) -> Iterat
                 rig.await_arrivals()
 
 
-def single_writes(case: Case) -> Figures:
+def single_writes(case: Case, is_alone: bool = False) -> Figures:
+    """If the writer `is_alone`, the consumer is frozen until it has ended."""
     count = case.scaled(5000)
     is_listed = case.contender == "ours"
     arriving, withheld = (count, 0) if is_listed else (0, count)
-    with _running("listed" if is_listed else "unlisted", arriving, withheld=withheld) as (rig, _):
+    with (
+        _running("listed" if is_listed else "unlisted", arriving, withheld=withheld) as (rig, _),
+        rig.consumers_frozen() if is_alone else nullcontext(),
+    ):
         return {WRITES: rig.run("publish", count=count)["rate"]}
 
 
@@ -53,6 +59,19 @@ def latency(case: Case) -> Figures:
         sent = rig.run("publish_paced")
         rig.await_arrivals()
         took = [(rig.ledger.times[n] - sent[n]) * 1000 for n in range(1, count)]  # 0 connects.
+    return {MEDIAN: statistics.median(took), SLOWEST: max(took)}
+
+
+def outside_latency(case: Case) -> Figures:
+    """Nothing wakes the sweeper for these writes. They fall evenly between two of its looks."""
+    count, sent = case.scaled(40), []
+    with _running("listed", count) as (rig, connection):
+        for number in range(1, count + 1):
+            time.sleep(0.13)
+            sent.append(time.monotonic())
+            connection.execute(f"INSERT INTO auth_group VALUES ({number:d}, {number:d})")
+        rig.await_arrivals()
+        took = [(rig.ledger.times[n] - sent[n]) * 1000 for n in range(count)]
     return {MEDIAN: statistics.median(took), SLOWEST: max(took)}
 
 
@@ -80,13 +99,27 @@ MEASURES = (
         "Save one row at a time, of a model in MODELS",
         single_writes,
         ("ours", "unlisted"),
-        (Target("Ratio to a model that is not listed", WRITES, "≥", 0.85, ("unlisted",)),),
+        (KEEPS_ITS_RATE,),
+    ),
+    Measure(
+        "changes-write-alone",
+        "The same, with nothing published or received until the writes have ended",
+        partial(single_writes, is_alone=True),
+        ("ours", "unlisted"),
+        (KEEPS_ITS_RATE,),
     ),
     Measure(
         "changes-latency",
         "From a save to an idle receiver",
         latency,
         targets=(Target(MEDIAN, MEDIAN, "≤", 100),),
+    ),
+    Measure(
+        "changes-outside",
+        "From a write outside Django to an idle receiver",
+        outside_latency,
+        targets=(Target(SLOWEST, SLOWEST, "≤", 1100),),
+        once=True,
     ),
     Measure(
         "changes-update",
