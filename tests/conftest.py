@@ -11,7 +11,7 @@ from reliable_pubsub.outbox.tables import databases
 from tests.support.marks import skip_or_fail
 from tests.support.project import Project
 from tests.support.shop import Effect, Shop, connected
-from tools.testbed.databases import MariaDB, Postgres, install_mysql_driver
+from tools.testbed.databases import Postgres, install_mysql_driver, mysql_family
 from tools.testbed.programs import MissingProgram
 from tools.testbed.proxy import Proxy
 from tools.testbed.redis_servers import RedisCluster, RedisServer, SentinelSet
@@ -102,7 +102,7 @@ def postgres():
 
 @pytest.fixture(scope="session")
 def mariadb():
-    yield from _database_server(MariaDB)
+    yield from _database_server(mysql_family())
 
 
 @pytest.fixture(params=["sqlite", "postgres", "mariadb"])

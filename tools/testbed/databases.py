@@ -1,4 +1,4 @@
-"""Private PostgreSQL and MariaDB servers. They work as root and as an ordinary user."""
+"""Private PostgreSQL, MariaDB and MySQL servers. They work as root and as an ordinary user."""
 
 import os
 import pwd
@@ -32,7 +32,7 @@ class _Database(Server):
         self.config_args = list(config_args)
         self._data = self.directory / "data"
         self._popen_options: dict[str, Any] = {"cwd": self.directory}
-        if os.geteuid() == 0:  # Both servers refuse to run as root.
+        if os.geteuid() == 0:  # The servers refuse to run as root.
             nobody = pwd.getpwnam("nobody")
             os.chown(self.directory, nobody.pw_uid, nobody.pw_gid)
             self._popen_options |= {"user": nobody.pw_uid, "group": nobody.pw_gid}
@@ -102,6 +102,7 @@ class MariaDB(_Database):
     program = "mariadb"
     engine = "django.db.backends.mysql"
     user = "root"
+    own_options: tuple[str, ...] = ("--innodb-log-file-size=8M",)
 
     def connect(self, name: str | None = None) -> pymysql.Connection:
         return pymysql.connect(
@@ -114,19 +115,27 @@ class MariaDB(_Database):
             cursor.execute(f"CREATE DATABASE `{name}`")
         return self._settings(name)
 
-    def _spawn(self) -> Process:
+    @property
+    def _options(self) -> list[str]:
         # --no-defaults keeps us away from the system server's files and socket.
-        shared = [
+        return [
             *("--no-defaults", f"--datadir={self._data}", f"--tmpdir={self.directory}"),
-            *("--innodb-log-file-size=8M", "--innodb-flush-log-at-trx-commit=2"),
+            "--innodb-flush-log-at-trx-commit=2",
+            *self.own_options,
         ]
+
+    def _make_data(self) -> None:
         self._initialise(
             "mariadb-install-db",
-            *shared,
+            *self._options,
             *("--auth-root-authentication-method=normal", "--skip-test-db"),
         )
+
+    def _spawn(self) -> Process:
+        self._make_data()
         command = [
-            *(str(self._program), *shared, f"--bind-address={self.host}", f"--port={self.port}"),
+            *(str(self._program), *self._options),
+            *(f"--bind-address={self.host}", f"--port={self.port}"),
             *(f"--socket={self.directory / 'socket'}", "--character-set-server=utf8mb4"),
             *self.config_args,
         ]
@@ -138,3 +147,18 @@ class MariaDB(_Database):
         except pymysql.OperationalError:
             return False
         return True
+
+
+class MySQL(MariaDB):
+    """Oracle's server, from 8.0.30 on. It is used only where TESTBED_MYSQL names its `mysqld`."""
+
+    program = "mysql"
+    own_options = ("--innodb-redo-log-capacity=32M", "--sync-binlog=0", "--mysqlx=OFF")
+
+    def _make_data(self) -> None:
+        self._initialise(self._program.name, *self._options, "--initialize-insecure")
+
+
+def mysql_family() -> type[MariaDB]:
+    """Return the kind of server on which to run Django's MySQL backend."""
+    return MySQL if os.environ.get("TESTBED_MYSQL") else MariaDB
