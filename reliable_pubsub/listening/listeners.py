@@ -4,7 +4,7 @@ import asyncio
 import math
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from time import monotonic
 from typing import Any, Self
 
@@ -73,6 +73,20 @@ class _Place:
         if waiter := self._waiter:
             slots.wake([waiter])
 
+    @property
+    def _has_item(self) -> bool:
+        return self._index < len(self._items) and not self._is_closed
+
+    def _waits(self, timeout: float | None) -> Iterator[tuple[Slot, float]]:
+        """Turn pages until there is an item. Yield each slot to wait at, and for how long."""
+        deadline = math.inf if timeout is None else monotonic() + timeout
+        while not (self._has_item or self._is_closed):
+            if slot := self._turn_page():
+                left = deadline - monotonic()
+                if left <= 0:
+                    return
+                yield slot, min(left, self._feed.ask_again_after)
+
     def _take(self) -> Message:
         item = self._items[self._index]
         self._index += 1
@@ -131,16 +145,9 @@ class Listener(_Place):
 
     def get(self, timeout: float | None = None) -> Message[Any] | None:
         """Return the next message; or None after `timeout` seconds, or once it is closed."""
-        deadline = math.inf if timeout is None else monotonic() + timeout
-        while not self._is_closed:
-            if self._index < len(self._items):
-                return self._take()
-            if slot := self._turn_page():
-                left = deadline - monotonic()
-                if left <= 0:
-                    break
-                self._wait(slot, min(left, self._feed.ask_again_after))
-        return None
+        for slot, seconds in self._waits(timeout):
+            self._wait(slot, seconds)
+        return self._take() if self._has_item else None
 
     def _wait(self, slot: Slot, seconds: float) -> None:
         self._waiter = event = threading.Event()
@@ -158,7 +165,7 @@ class AsyncListener(_Place):
         return self
 
     async def __anext__(self) -> Message[Any]:
-        if self._index < len(self._items) and not self._is_closed:
+        if self._has_item:
             return self._take()
         message = await self.get()
         if message is None:
@@ -180,20 +187,13 @@ class AsyncListener(_Place):
 
     async def get(self, timeout: float | None = None) -> Message[Any] | None:
         """Return the next message; or None after `timeout` seconds, or once it is closed."""
-        deadline = math.inf if timeout is None else monotonic() + timeout
-        has_waited = False
-        while not self._is_closed:
-            if self._index < len(self._items):
-                return self._take()
-            if slot := self._turn_page():
-                left = deadline - monotonic()
-                if left <= 0:
-                    break
-                await self._wait(slot, min(left, self._feed.ask_again_after))
-                has_waited = True
-            elif not has_waited:
-                await asyncio.sleep(0)  # One that is far behind must leave the others their turns.
-        return None
+        owes_a_turn = not self._has_item  # One that is far behind must let the others run too.
+        for slot, seconds in self._waits(timeout):
+            await self._wait(slot, seconds)
+            owes_a_turn = False
+        if owes_a_turn:
+            await asyncio.sleep(0)
+        return self._take() if self._has_item else None
 
     async def _wait(self, slot: Slot, seconds: float) -> None:
         loop = asyncio.get_running_loop()

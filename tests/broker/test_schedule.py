@@ -3,7 +3,6 @@
 import asyncio
 import json
 import time
-from collections import Counter
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import partial
@@ -32,7 +31,7 @@ from reliable_pubsub.exceptions import Unavailable
 from reliable_pubsub.transport.link import Link
 from tests.broker.test_acl import login  # noqa: F401
 from tests.support.by_hand import Puppet, key_names
-from tests.support.delays import scheduled_ids, soon, wait_until
+from tests.support.delays import check_punctuality, scheduled_ids, soon, wait_until
 from tests.support.marks import on_every_topology, skip_or_fail
 from tests.support.shop import stored, stored_ids
 from tools.testbed.programs import MissingProgram
@@ -64,23 +63,7 @@ def admit_all():
 @on_every_topology
 def test_an_idle_consumer_is_never_early_and_barely_late(project, login):  # noqa: F811
     project.configure(cache=login)  # The documented rights are enough.
-    project.consumer()
-    publish("orders", 0, id="distant", delay=3600)
-    publish("orders", 0, id="cancelled", delay=0.3)
-    assert cancel("orders", "cancelled")
-    dues = {}
-    for number in range(9):  # Each is due before all that wait.
-        delay = 0.6 - number * 0.06
-        dues[str(number)] = time.time() + delay
-        publish("orders", 0, id=number, delay=delay)
-
-    notes = project.wait_for_notes(9)
-
-    assert project.counts() == Counter(list(dues))
-    late = sorted(note["time"] - dues[note["id"]] for note in notes)
-    assert late[0] >= 0
-    assert late[4] < 0.1  # The median, since a busy machine may stall any one.
-    assert scheduled_ids() == ["distant"]
+    check_punctuality(project)
 
 
 def test_every_group_gets_it_with_its_headers_and_nothing_is_left(project, client):

@@ -23,7 +23,7 @@ from reliable_pubsub.models import OutboxMessage, SweeperSeat, Timer
 from tests.broker.test_acl import login  # noqa: F401
 from tests.outbox.test_outbox import rolled_back
 from tests.support.by_hand import Puppet, key_names, pubsub
-from tests.support.delays import scheduled_ids, soon, wait_until
+from tests.support.delays import check_punctuality, scheduled_ids, soon, wait_until
 from tests.support.in_process import data_of, drain
 from tests.support.marks import on_every_topology
 from tests.support.shop import (
@@ -46,23 +46,7 @@ MIB = 1024 * 1024
 @on_every_topology
 def test_an_idle_consumer_is_never_early_and_barely_late(shop, project, login):  # noqa: F811
     shop.configure(cache=login, RECOVERY_INTERVAL=1)  # The documented rights are enough.
-    project.consumer()
-    publish("orders", 0, id="distant", delay=3600)
-    publish("orders", 0, id="cancelled", delay=0.3)
-    assert cancel("orders", "cancelled")
-    dues = {}
-    for number in range(9):  # Each is due before all that wait.
-        delay = 0.8 - number * 0.08
-        dues[str(number)] = time.time() + delay
-        publish("orders", 0, id=number, delay=delay)
-
-    notes = project.wait_for_notes(9)
-
-    assert project.counts() == Counter(list(dues))
-    late = sorted(note["time"] - dues[note["id"]] for note in notes)
-    assert late[0] >= 0
-    assert late[4] < 0.1  # The median, since a busy machine may stall any one.
-    assert scheduled_ids() == ["distant"]
+    check_punctuality(project)
 
 
 def test_a_timer_can_be_moved_whether_it_waits_is_overdue_or_has_fired(shop):

@@ -73,6 +73,16 @@ class Deployment(msgspec.Struct):
     # Those of the service's groups that exist, each with a position up to which all is finished.
     groups: list[tuple[str, int]] = []
 
+    @property
+    def alive(self) -> set[str]:
+        """The releases that are running and have a say. A burst has none beside live consumers."""
+        return set(self.serving or self.bursting)
+
+    @property
+    def present(self) -> set[str]:
+        """All the releases that have a say."""
+        return self.alive.union(self.awaited)
+
 
 class Move(NamedTuple):
     duty: int

@@ -4,7 +4,6 @@ import enum
 from collections.abc import Iterable
 
 from ...broker.releases import Deployment, Release
-from .revision import present_digests
 
 Task = tuple[int, str]  # A duty's number, and an event type that it takes.
 
@@ -26,10 +25,8 @@ class Lineup:
         self._duties = {
             duty.number for duty in register.duties if any(s.group == group for s in duty.stints)
         }
-        digests = present_digests(deployment)
-        alive = {*(deployment.serving or deployment.bursting)}
-        self._present = [each for each in register.releases if each.digest in digests]
-        self._alive = [each for each in self._present if each.digest in alive]
+        self._present = [each for each in register.releases if each.digest in deployment.present]
+        self._alive = [each for each in self._present if each.digest in deployment.alive]
         sound = [each for each in self._present if each.digest not in deployment.stalled]
         deciding = sound or self._present
 

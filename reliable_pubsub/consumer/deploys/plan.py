@@ -10,13 +10,17 @@ from ...content.lacks import Fate, Lack
 from ...content.records import Delivery, Report
 from ...signals import ChannelSignal, Receiver
 from ..routes import Route
-from . import matching
+from . import matching, old_formats
 from .lineup import Lineup, Whereabouts
 
 
 class Assignment(NamedTuple):
     receivers: list[Receiver]
     lacks: list[Lack]
+
+    @property
+    def names(self) -> list[str]:
+        return [each.name for each in self.receivers] + [each.receiver for each in self.lacks]
 
 
 class Plan:
@@ -60,8 +64,12 @@ class Plan:
             assignment = self._of_names(report.owed, report, event)
         else:
             assignment = self._of_position(delivery, event)
-            if report.succeeded or report.unfinished:
-                assignment = self._less_old_progress(assignment, report, event)
+            if old_formats.has_progress(report):
+                db_log = self._route.channel.db_log
+                owed = old_formats.still_owed(
+                    report, assignment.names, self._index_of, db_log=db_log
+                )
+                assignment = self._of_names(owed, report, event)
         if not (event in self._listed or assignment.lacks):
             has_failed = delivery.record.report and report.owed != []
             if has_failed or delivery.details.service == self._route.service:
@@ -119,13 +127,17 @@ class Plan:
         self, missing: list[str], taken: set[int], report: Report
     ) -> tuple[set[int], list[str]]:
         """Return the posts that take over from missing receivers, and the names still missing."""
-        numbers = {name: duty.number for name in missing if (duty := self._duty_named(name))}
-        if not numbers:
+        if not any(map(self._duty_named, missing)):
             return self._heirs_of_unregistered(missing, taken, report)
+        return self._successors(missing, is_replayed=report.error.startswith("ReceiverGone"))
+
+    def _successors(self, missing: list[str], is_replayed: bool) -> tuple[set[int], list[str]]:
+        """As _heirs(), for the successions that the register knows."""
+        numbers = {name: duty.number for name in missing if (duty := self._duty_named(name))}
         heirs, replaced = set(), set[int]()
         # If one of the old ones has succeeded, a new one could repeat its work. We risk that only
         # for namesakes, which no name tells apart, and when an operator replays the dead letter.
-        may_repeat = report.error.startswith("ReceiverGone") or all("#" in n for n in missing)
+        may_repeat = is_replayed or all("#" in name for name in missing)
         for each in self.deployment.register.successions:
             are_owed = [number in numbers.values() for number in each.old]
             is_heir = any(are_owed) if may_repeat else all(are_owed)
@@ -143,19 +155,6 @@ class Plan:
         could_repeat = None in succeeded
         is_guess = self.release.digest in self.deployment.bursting and self.deployment.serving
         return (set(), missing) if could_repeat or is_guess or not come else (come, [])
-
-    def _less_old_progress(self, whole: Assignment, report: Report, event: str) -> Assignment:
-        """0.1.0 and 0.2.0 recorded who had succeeded and who had failed, but not all the rest."""
-        succeeded = [] if self._route.channel.db_log else report.succeeded
-        done = {self._index_of(name) for name in succeeded}
-        names = [each.name for each in whole.receivers] + [each.receiver for each in whole.lacks]
-        rest = [n for n in names if n not in succeeded and self._index_of(n) not in done - {None}]
-        gone = [name for name in report.unfinished if self._index_of(name) is None]
-        failed = {self._index_of(name) for name in report.unfinished}
-        has_heir = any(self._index_of(name) not in failed for name in rest)
-        if has_heir and not self._route.channel.db_log:
-            gone = []
-        return self._of_names(list(dict.fromkeys(rest + gone)), report, event)
 
     def _lack(self, name: str, event: str) -> Lack:
         whereabouts = self._whereabouts(name, event)
@@ -186,8 +185,17 @@ class Plan:
         lack = Lack.of_need(need)
         if not lack.receiver:
             return lack.event in self._listed
-        lacks = self._of_names([lack.receiver], Report(succeeded=[""]), lack.event).lacks
-        return not lacks or lacks[0].fate not in (lack.fate, Fate.PEER)
+        if self._can_run(lack.receiver, lack.event):
+            return True
+        return self._lack(lack.receiver, lack.event).fate not in (lack.fate, Fate.PEER)
+
+    def _can_run(self, name: str, event: str) -> bool:
+        """Tell whether we have this receiver, or its successors, whatever the message."""
+        index = self._index_of(name)
+        if index is not None:
+            return event in self._connected[index]
+        _, missing = self._successors([name], is_replayed=False)
+        return not missing
 
     def has(self, name: str) -> bool:
         return any(post.name == name for post in self.release.posts)

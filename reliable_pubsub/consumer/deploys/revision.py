@@ -9,14 +9,9 @@ RELEASES_KEPT = 16  # Besides those that have consumers.
 NAMES_KEPT = 16
 
 
-def present_digests(deployment: Deployment) -> set[str]:
-    """Return the releases that have a say. A burst has none beside live consumers."""
-    return {*(deployment.serving or deployment.bursting), *deployment.awaited}
-
-
 def revise(deployment: Deployment, own: Release) -> tuple[Register, list[Move]]:
     """Return the register as it should be, and the receivers that must change group."""
-    register, digests = deepcopy(deployment.register), present_digests(deployment)
+    register, digests = deepcopy(deployment.register), deployment.present
     if own.digest in digests and all(each.digest != own.digest for each in register.releases):
         _enter(register, deepcopy(own))
     present = [each for each in register.releases if each.digest in digests]
