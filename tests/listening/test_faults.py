@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -36,6 +37,24 @@ def become_another_process(project):
 def restore(redis, snapshot):
     replace_data(redis, snapshot)
     redis.start()
+
+
+def dump(client):
+    return {name: client.dump(name) for name in client.scan_iter()}
+
+
+def restore_in_place(client, dumped):
+    """The server runs on, as after a failover to a replica that was cut off."""
+    with client.pipeline() as together:
+        together.flushdb()
+        for name, value in dumped.items():
+            together.restore(name, 0, value)
+        together.execute()
+
+
+def uptime(server):
+    with server.client() as client:
+        return client.info("server")["uptime_in_seconds"]
 
 
 @on_every_topology
@@ -75,16 +94,18 @@ def test_a_frozen_process_gets_everything_and_another_goes_on_from_its_cursor(pr
 
 
 @with_a_file
-def test_a_restart_that_loses_nothing_is_no_gap_even_for_one_who_comes_meanwhile(prices, redis):
+def test_a_restart_is_a_gap_once_but_not_for_one_who_comes_meanwhile(prices, redis):
     listener = listen("prices")
-    publish("prices", 1)
     redis.kill()
-    newcomer = alisten("prices")
+    newcomer = alisten("news")
     redis.start()
-    publish("prices", 2)
+    publish("news", 1)
+    with pytest.raises(Missed):
+        take(listener, 1)
+    publish("prices", 1)
 
-    assert until(listener, 2) == [1, 2]
-    assert asyncio.run(newcomer.get(timeout=20)).data == 2
+    assert until(listener, 1) == [1]
+    assert asyncio.run(newcomer.get(timeout=20)).data == 1
 
 
 def test_a_failover_that_loses_the_last_writes_repeats_and_skips_nothing(project, monkeypatch):
@@ -95,6 +116,8 @@ def test_a_failover_that_loses_the_last_writes_repeats_and_skips_nothing(project
 
     with SentinelSet() as servers, ThreadPoolExecutor(5) as threads:
         project.configure(CHANNELS, cache=servers.cache_settings())
+        # A server that has only just started can't be told from one that was restarted.
+        wait_for(lambda: min(map(uptime, servers.nodes)) > 0)
         listener, primary, calls = listen("prices"), servers.primary(), []
         kill = primary.kill
 
@@ -141,26 +164,44 @@ def test_a_live_listener_is_told_of_a_flush_once_and_goes_on(prices, redis):
 
 
 @with_a_file
-def test_a_cursor_tells_a_restore_though_no_process_has_lived_through_it(prices, redis):
+@pytest.mark.parametrize("is_read_first", [True, False])
+def test_a_restore_to_just_after_a_cursor_is_told_though_all_who_knew_have_ended(
+    prices, redis, is_read_first
+):
     publish("prices", "kept")
-    snapshot = take_snapshot(redis)
-    publish("prices", "lost", id="same")
-    cursor = cursor_at_the_end()
-    restore(redis, snapshot)
-    become_another_process(prices)
-    publish("prices", "lost", id="same")
-    publish("prices", "new")
-
-    with pytest.raises(Missed):
-        take(listen("prices", after=cursor), 1)
-
-
-@with_a_file
-def test_a_publisher_tells_of_lost_messages_that_no_listener_has_seen(prices, redis):
-    publish("prices", "kept")
-    cursor, snapshot = cursor_at_the_end(), take_snapshot(redis)
+    if is_read_first:
+        cursor, snapshot = cursor_at_the_end(), take_snapshot(redis)
+    else:
+        snapshot, cursor = take_snapshot(redis), cursor_at_the_end()
     publish("prices", "lost")
     restore(redis, snapshot)
+    become_another_process(prices)
+    publish("prices", "new")
+
+    with pytest.raises(Missed):
+        take(listen("prices", after=cursor), 1)
+
+
+def test_a_cursor_tells_that_its_own_message_was_lost(prices, client):
+    publish("prices", "kept")
+    dumped = dump(client)
+    publish("prices", "lost", id="same")
+    cursor = cursor_at_the_end()
+    restore_in_place(client, dumped)
+    become_another_process(prices)
+    wait_for(lambda: time.time() * 1000 > cursors.read("prices", cursor).stamp + 2)
+    publish("prices", "lost", id="same")
+    publish("prices", "new")
+
+    with pytest.raises(Missed):
+        take(listen("prices", after=cursor), 1)
+
+
+def test_a_publisher_tells_of_lost_messages_that_no_listener_has_seen(prices, client):
+    publish("prices", "kept")
+    cursor, dumped = cursor_at_the_end(), dump(client)
+    publish("prices", "lost")
+    restore_in_place(client, dumped)
     publish("prices", "new")
     become_another_process(prices)
 
@@ -168,21 +209,28 @@ def test_a_publisher_tells_of_lost_messages_that_no_listener_has_seen(prices, re
         take(listen("prices", after=cursor), 1)
 
 
-@with_a_file
 @on_sqlite
-def test_the_sweeper_tells_of_lost_messages_whose_rows_are_gone(shop, redis):
+def test_the_sweeper_tells_of_lost_messages_whose_rows_are_gone(shop, client):
     shop.configure(CHANNELS)
-    cursor, snapshot = cursor_at_the_end(), take_snapshot(redis)
+    cursor, dumped = cursor_at_the_end(), dump(client)
     with transaction.atomic():
         publish("prices", "lost")
     sweep()
     assert not rows()
-    restore(redis, snapshot)
+    restore_in_place(client, dumped)
     sweep()
     shop.configure(CHANNELS)
 
     with pytest.raises(Missed):
         take(listen("prices", after=cursor), 1)
+
+
+@pytest.mark.own_redis("--rename-command", "INFO", "")
+def test_listening_needs_no_info(prices):
+    listener = listen("prices")
+    publish("prices", 1)
+
+    assert until(listener, 1) == [1]
 
 
 def test_a_made_up_cursor_harms_no_other_listener(prices):

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tools.chaos import journal
+from tools.chaos.broadcast import checker as broadcast_checker
 from tools.chaos.checker.bank import Books, check_bank
 from tools.chaos.checker.batches import check_batches
 from tools.chaos.checker.debouncing import Edit, Edits, check_debouncing
@@ -543,3 +544,24 @@ def test_a_short_chaos_run_keeps_every_promise(tmp_path):
         *("outage seconds judged", "runs of other receivers", "delayed", "cancelled"),
     ):
         assert figures[name] > 0, name
+
+
+@pytest.mark.parametrize(
+    ("heard", "losses", "problem"),
+    [
+        ([0, 1, 2, 3], [], ""),
+        ([0, None, 2, 3], [0.7], ""),
+        ([0, 2, 3], [0.7], "was not told"),
+        ([0, None, 3], [0.7], "was not told"),
+        ([0, 1, 1, 2, 3], [], "again"),
+        ([0, 1, 2], [], "never heard 3"),
+        ([0, None, 2, 3], [], "no loss"),
+        ([0, None, None, 3], [0.7], "no loss"),
+    ],
+)
+def test_a_listener_must_hear_each_number_or_be_told_of_a_real_loss(heard, losses, problem):
+    events = [broadcast_checker.Heard(second + 0.5, each) for second, each in enumerate(heard)]
+
+    problems = broadcast_checker.check([0, 1, 2, 3], {"web": events}, losses).problems
+
+    assert [problem in each for each in problems] == ([True] if problem else [])

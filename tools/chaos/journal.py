@@ -24,3 +24,9 @@ def read(path: Path) -> list[list[Any]]:
     *lines, _torn_by_a_kill = path.read_text().split("\n")
     events: list[list[Any]] = json.loads(f"[{','.join(lines)}]")
     return events
+
+
+def read_lives(directory: Path, name: str) -> list[list[Any]]:
+    """Return the events of all of a worker's lives, oldest first."""
+    events = [event for path in directory.glob(f"{name}.*.journal") for event in read(path)]
+    return sorted(events, key=lambda event: event[1])

@@ -1,6 +1,7 @@
 -- What a broadcast channel keeps, and how far a mark still holds. See __init__.py for the words.
 --#include lua/stream
 --#include upkeep/expiry
+--#include broadcast/restarts
 local MOST_TRIMMED, KEPT_MIB = 10000, 64
 
 local function read_history()
@@ -40,12 +41,16 @@ local function has_lost(mark)
   return position > channel.added or (stamp_at(position) or stamp) ~= stamp
 end
 
--- Begins an era if there is none, or if Redis lacks what the caller has `seen` in it.
-local function check_era(seen)
-  if history.era and not (seen and has_lost(seen)) then return end
+local function begin_era(seen)
   local time = call('TIME')
   history.era = math.max(time[1] * 1000000 + time[2], (history.era or 0) + 1, (seen and seen[1] or 0) + 1)
   call('HSET', meta, 'era', history.era)
+  note_server()
+end
+
+-- Begins an era if there is none, or if Redis lacks what the caller has `seen` in it.
+local function check_era(seen)
+  if not history.era or (seen and has_lost(seen)) then begin_era(seen) end
 end
 
 local function wake_listeners()

@@ -32,6 +32,7 @@ end
 check_rights()
 give_wait_a_write()
 check_era(args.seen)
+if note_server() then begin_era(args.seen) end  -- Only reads make cursors, so publishers needn't ask.
 if is_any_due() then
   admit_due()
   wake_listeners()
