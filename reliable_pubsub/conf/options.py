@@ -52,6 +52,13 @@ class Channel:
         default_factory=dict, metadata={"read": values.models, "name": None}
     )
 
+    # No setting has these. They are for the channels that a layer above adds.
+    functions: Any = None  # Each message names what it runs: see Functions in consumer/routes.py.
+    result_ttl: float = 0  # If set, a message can be found by its id, and so can how it ended.
+    retries_errors: bool = True  # If not, any exception but Retry and Pause makes a dead letter.
+    yields_to: tuple[str, ...] = ()  # Channels whose waiting messages go first.
+    queue: str = ""  # The name under which `run_consumer --queue` chooses it.
+
     @property
     def backup_list(self) -> str:
         return self.backup_key.replace("<channel>", self.name)
@@ -80,6 +87,11 @@ class Config:
     prefix: str = setting("pubsub", values.name)
     middleware: tuple[type, ...] = setting((), middleware.read)
     scope: Callable[[], Any] | None = setting(None, values.optional(scope.read))
+    # Tasks may not be loaded yet, so schedules/ reads each entry later.
+    schedules: dict[Any, Any] = field(
+        default_factory=dict,
+        metadata={"read": values.mapping("{'report': {'CRON': '0 3 * * *', ...}}"), "name": None},
+    )
     test_redis: str | None = field(default=None, repr=False)
     why_no_redis: str = ""  # Set by an environment that has none, as the error for what needs one.
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import Context, copy_context
+from time import monotonic
 from typing import Any
 
 from django.db import connections
@@ -16,6 +17,7 @@ from ..consumer.running.event_loop import wait_anywhere
 from ..content.records import Delivery
 from ..message import Message
 from . import feeding, memory
+from .agenda import Agenda
 
 MOST_FOLLOW_UPS = 5000  # Besides ten for each message that the test has published.
 
@@ -42,7 +44,10 @@ def in_public_schema() -> Iterator[None]:
 
 def run_attempt(dispatcher: Dispatcher, deliveries: list[Delivery]) -> Attempt:
     caller, attempt = ThreadCaller(_start_up, wait_anywhere), Attempt(deliveries)
+    started_at = monotonic()
     caller.in_clean_context(dispatcher.run(attempt, caller), 0)
+    for each in deliveries:
+        each.started_at, each.took = started_at, monotonic() - started_at
     return attempt
 
 
@@ -70,6 +75,8 @@ class Flow:
             offers = [(each, self._offer(each.route)) for each in dispatchers]
             if not (offers := [each for each in offers if each[1]]):
                 return
+            ready = {each.route.channel.name for each, _ in offers}
+            offers = [each for each in offers if ready.isdisjoint(each[0].route.channel.yields_to)]
             dispatcher, deliveries = min(offers, key=_turn)
             if not self._handle(dispatcher, deliveries):
                 dispatchers.remove(dispatcher)
@@ -78,6 +85,16 @@ class Flow:
                     f"Receivers have published over {MOST_FOLLOW_UPS:,} follow-ups, the last for "
                     f"a message on {deliveries[0].channel!r}. The chain seems to be endless."
                 )
+
+    @in_public_schema()
+    def advance(self, seconds: float) -> None:
+        """Move time on, and run what falls due. The time that receivers take is not counted."""
+        agenda = self.store.agenda = Agenda.for_present_settings(self.store.agenda)
+        while seconds > 0:
+            skipped = self.store.skip_to_next(min(seconds, agenda.until_next))
+            seconds -= skipped
+            self._limit += 11 * agenda.advance(skipped)
+            self.run()
 
     def _offer(self, route: Route) -> list[Delivery]:
         return self.store.take(route.channel, route.group, (route.batching or [1])[0])
