@@ -153,7 +153,10 @@ class MySQL(MariaDB):
     """Oracle's server, from 8.0.30 on. It is used only where TESTBED_MYSQL names its `mysqld`."""
 
     program = "mysql"
-    own_options = ("--innodb-redo-log-capacity=32M", "--sync-binlog=0", "--mysqlx=OFF")
+    own_options = (
+        *("--innodb-redo-log-capacity=32M", "--sync-binlog=0", "--mysqlx=OFF"),
+        "--max-allowed-packet=16M",  # As MariaDB's, so that the same bodies are too large.
+    )
 
     def _make_data(self) -> None:
         self._initialise(self._program.name, *self._options, "--initialize-insecure")

@@ -26,7 +26,8 @@ from . import columns, databases
 
 BATCH = 500
 _COLUMNS = (*columns.SHARED, "scope", "slot", "state", "due", "set_at", "checksum")
-_SKIP_TAKEN_SLOTS = {"mysql": " ON DUPLICATE KEY UPDATE id = id"}
+# MySQL refuses `id = id` if one statement has the same slot twice.
+_SKIP_TAKEN_SLOTS = {"mysql": " ON DUPLICATE KEY UPDATE state = state"}
 
 
 class State(enum.IntEnum):
