@@ -11,6 +11,7 @@ from ..content.records import Delivery
 from ..operations.failures.causes import Cause
 from ..operations.failures.dead_letters import died_at
 from ..operations.failures.retries import next_attempt
+from ..operations.finding import LOCATED_AT_ONCE
 from ..operations.finding.explaining import explain
 from ..operations.wording import when
 from ..telemetry.log import printable
@@ -107,6 +108,7 @@ class UnfinishedListing(Listing):
         after = number(request.GET.get("after", "0"))
         found, last = whereabouts.page(self.channel, group.name, self.state, after, PAGE_SIZE)
         findings = [explain(each, self.figures, group if group.name else None) for each in found]
+        names = self._functions_named([each.message.position for each in found])
         page_number = number(request.GET.get("p", "1")) if after else 1
         links = {}
         if after:
@@ -116,7 +118,12 @@ class UnfinishedListing(Listing):
         return self.show(
             "unfinished",
             rows=[
-                self.row(each.message, time=when(why.admitted_at), text=printable(why.reason))
+                self.row(
+                    each.message,
+                    time=when(why.admitted_at),
+                    text=printable(why.reason),
+                    note=printable(names.get(each.message.position, "")),
+                )
                 for each, why in zip(found, findings, strict=True)
             ],
             total=group.backlog if self.state == "waiting" else group.in_flight,
@@ -126,3 +133,12 @@ class UnfinishedListing(Listing):
             time_label="Admitted",
             text_label="Why",
         )
+
+    def _functions_named(self, positions: list[int]) -> dict[int, str]:
+        """Bodies can be large, so only a few are read at a time."""
+        functions, names = self.channel.functions, {}
+        for start in range(0, len(positions) if functions else 0, LOCATED_AT_ONCE):
+            some = positions[start : start + LOCATED_AT_ONCE]
+            for message, _ in whereabouts.locate(self.channel, self.group.name, some, whole=True):
+                names[message.position] = functions.name_in(message.body)
+        return names

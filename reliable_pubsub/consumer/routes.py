@@ -31,6 +31,9 @@ class Functions(Protocol):
     def receiver_of(self, delivery: Delivery) -> Receiver | None:
         """Set the delivery's `function`. Return None if this release lacks that."""
 
+    def name_in(self, body: bytes) -> str:
+        """Return the function that a body names, or "" if it can't be read."""
+
     def is_missing(self, name: str) -> bool:
         """Tell, without looking for it, whether a function has been looked for in vain."""
 

@@ -9,7 +9,8 @@ docs/internals/design.md has the reasons.
 from typing import TYPE_CHECKING, Any
 
 from .. import conf
-from . import queues
+from ..operations.summaries import SUMMARISERS
+from . import queues, summary
 
 if TYPE_CHECKING:
     from .backend import TaskBackend
@@ -19,6 +20,8 @@ __all__ = ["TaskBackend"]
 
 def install() -> None:
     conf.add_channels("TASKS", queues.channels)
+    if summary.failing_tasks not in SUMMARISERS:  # A test may have Django ready the apps again.
+        SUMMARISERS.append(summary.failing_tasks)
 
 
 def __getattr__(name: str) -> Any:

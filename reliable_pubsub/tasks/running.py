@@ -42,6 +42,12 @@ class Tasks:
         run = partial(self._run, task, call, delivery)
         return Receiver(call.task, run, False, delivery.channel, None)
 
+    def name_in(self, body: bytes) -> str:
+        try:
+            return calls.read(body).task
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            return ""
+
     is_missing = staticmethod(declared.is_missing)
 
     def died(self, id: str, result: Result, exception: BaseException) -> None:

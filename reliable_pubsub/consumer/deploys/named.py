@@ -28,13 +28,5 @@ class NamedPlan(Plan):
         return not self._functions.is_missing(name)
 
 
-class NamedPlanner(Planner):
-    def plan(self) -> Plan:
-        plan = super().plan()
-        if not isinstance(plan, NamedPlan):
-            plan = self._plan = NamedPlan(self._route, plan.deployment)
-        return plan
-
-
 def planner_of(route: Route) -> Planner:
-    return NamedPlanner(route) if route.channel.functions else Planner(route)
+    return Planner(route, NamedPlan if route.channel.functions else Plan)

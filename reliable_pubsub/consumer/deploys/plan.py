@@ -281,13 +281,13 @@ class Plan:
 class Planner:
     """Has a route's latest plan. The exchanger gives it deployments, and any thread may ask."""
 
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: Route, kind: type[Plan] = Plan) -> None:
         self._route = route
         self.deployment = Deployment()
-        self._plan = Plan(route, self.deployment)
+        self._plan = kind(route, self.deployment)
 
     def plan(self) -> Plan:
         plan = self._plan
         if plan.changes != ChannelSignal.changes or plan.deployment is not self.deployment:
-            plan = self._plan = Plan(self._route, self.deployment)
+            plan = self._plan = type(plan)(self._route, self.deployment)
         return plan

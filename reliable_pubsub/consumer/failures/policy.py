@@ -78,6 +78,8 @@ def decide(
         pause=max(pauses, default=None),
         fatal=isinstance(decisive.exception, HandlerTimeout),
     )
+    if channel.functions and not failure.report.receiver:  # As after crashes, or in middleware.
+        failure.report.receiver = channel.functions.name_in(delivery.body)
     may_be_outage = not final and all(suggests_outage(each.exception) for each in faults)
     is_probe = may_be_outage and all(each.receiver_name in down for each in faults)
     if is_probe:

@@ -107,4 +107,6 @@ def list_messages(
         return table(command, ("CAUSE", "MESSAGES", "RECEIVER", "WHERE", "ERROR"), rows)
     for message in chain.from_iterable(choice.batches()):
         error = brief(message.report.error, 120)
+        if choice.messages.channel.functions:
+            error = f"{message.report.receiver or '-'}  {error}"
         command.say(f"{message.id}  {time_of(message)}  attempts: {message.attempts}  {error}")
