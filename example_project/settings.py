@@ -48,6 +48,10 @@ RELIABLE_PUBSUB = {
         # To every web process, and from there to browsers.
         "order_status": {"BROADCAST": True},
     },
+    # Whichever consumers are running, one of them enqueues this each night.
+    "SCHEDULES": {
+        "takings": {"CRON": "0 3 * * *", "TASK": "example_project.shop.tasks.report_takings"},
+    },
 }
 
 TASKS = {"default": {"BACKEND": "reliable_pubsub.tasks.TaskBackend"}}

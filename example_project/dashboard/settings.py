@@ -9,4 +9,5 @@ RELIABLE_PUBSUB = {
         "mail": {},
         "stock": {"ORDERING_KEY": ["sku"]},
     },
+    "SCHEDULES": shop.RELIABLE_PUBSUB["SCHEDULES"],
 }

@@ -1,6 +1,7 @@
 """Run with `manage.py test example_project`. No Redis is needed."""
 
 from contextlib import suppress
+from datetime import timedelta
 from decimal import Decimal
 
 from django.contrib.auth.models import User
@@ -57,6 +58,15 @@ class Invoicing(TestCase):
     def test_an_order_without_a_total_is_refused(self) -> None:
         with self.assertRaisesMessage(InvalidMessage, "total"):
             deliver("orders", {"type": "OrderPlaced", "order_id": 1})
+
+
+class Reporting(TestCase):
+    def test_the_takings_are_reported_every_night(self) -> None:
+        place_order("Ada", Decimal("19.90"))
+        with self.assertLogs("example_project.shop.tasks") as logged:
+            drain(advance=timedelta(days=2))
+        reports = [line for line in logged.output if "has invoiced 19.90" in line]
+        self.assertEqual(len(reports), 2)
 
 
 class Accounts(TestCase):

@@ -36,7 +36,8 @@ class Job:
     wait: float = 0
     wait_from: int = 0  # Messages with a lower number don't wait.
     own_group: str | None = None
-    delay: float | None = None
+    delay: float | None = None  # For `schedules`, the time between ticks.
+    schedules: int = 0
     middleware: list[str] = field(default_factory=list)
     traced: bool = False
     metrics_port: int = 0

@@ -41,6 +41,7 @@ ENTRIES = {
     "publish-many": Entry("publish_many()", "ours:Ours"),
     "listed": Entry("A model in MODELS", "changes:Listed"),
     "unlisted": Entry("A model that is not listed", "changes:Unlisted"),
+    "scheduled": Entry("SCHEDULES", "schedules:Scheduled"),
     "idle-django": Entry("Idle Django", "django:Idle"),
 }
 

@@ -11,6 +11,7 @@ from tools.benchmarks.measures import (
     ordering,
     paths,
     plain,
+    schedules,
     speed,
     tasks,
 )
@@ -25,6 +26,7 @@ MEASURES = {
         ordering,
         database,
         changes,
+        schedules,
         tasks,
         growth,
         concurrency,
