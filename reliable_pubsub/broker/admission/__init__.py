@@ -150,6 +150,8 @@ def _describe(channel: Channel, entries: Sequence[Entry], echo: bool) -> dict[st
         messages.append(message)
     if echo:
         arguments["echo"] = channel.name
+    if channel.result_ttl:
+        arguments["keeps_results"] = True
     if monotonic() >= terms.name_due_at:
         terms.name_due_at = monotonic() + NAME_INTERVAL
         service = get_config().group or "a service with no GROUP"

@@ -14,6 +14,7 @@ end
 
 -- Appends messages to the stream, and gives each its `position`. A message has an `id`, a `body`
 -- and perhaps `details`. Each body is repeated on the Pub/Sub channel `echo`, if there is one.
+-- With the argument `keeps_results`, a message can then be found by its id: see results/.
 local function append(messages, echo)
   -- Searches by time need stamps that never go back, but one from a wrong clock must not last.
   local lead = channel.last_stamp - now
@@ -42,6 +43,7 @@ local function append(messages, echo)
     if bytes % MIB + size >= MIB then call('ZADD', size_index, position, bytes + size) end
     bytes = bytes + size
     if echo then call('PUBLISH', echo, body) end
+    if args.keeps_results then redis.call('HSET', base .. ':positions', id, format('%d', position)) end
   end
 
   redis.call('HSET', meta, 'added', format('%d', position), 'bytes', format('%d', bytes), 'time', stamp_text)
