@@ -26,7 +26,7 @@ class Functions(Protocol):
     no release can list them.
     """
 
-    stand_in: Receiver  # It is shown and registered for them all, and is never called.
+    stand_in: Receiver  # It is registered for them all, and is never called.
 
     def receiver_of(self, delivery: Delivery) -> Receiver | None:
         """Set the delivery's `function`. Return None if this release lacks that."""

@@ -14,6 +14,7 @@ from ..content.results import Result, Stage
 from . import libraries
 from .queues import DEFAULT
 
+_SCALARS = {str, int, float, bool, type(None)}
 STATUSES = {
     Stage.WAITING: "READY",
     Stage.RUNNING: "RUNNING",
@@ -41,7 +42,7 @@ read = msgspec.json.Decoder(Call).decode
 def begin(task: Any, args: Any, kwargs: Any, alias: str) -> tuple[dict[str, Any], Any]:
     """Return a new Call as the data to publish, and its TaskResult, which has no id yet."""
     library, now = libraries.of_class(type(task)), time.time()
-    result = library.TaskResult(  # This refuses arguments that JSON can't hold.
+    result = library.TaskResult(
         task=task,
         id="",
         status=library.Status.READY,
@@ -49,12 +50,13 @@ def begin(task: Any, args: Any, kwargs: Any, alias: str) -> tuple[dict[str, Any]
         started_at=None,
         last_attempted_at=None,
         finished_at=None,
-        args=args,
-        kwargs=kwargs,
+        args=None,
+        kwargs=None,
         backend=alias,
         errors=[],
         worker_ids=[],
     )
+    amend(result, args=normalized(args, library), kwargs=normalized(kwargs, library))
     data = {
         "task": task.module_path,
         "args": result.args,
@@ -97,6 +99,18 @@ def task_result(
     if stage is Stage.SUCCEEDED:
         amend(made, _return_value=json.loads(result.value))
     return made
+
+
+def normalized(value: Any, library: libraries.Library) -> Any:
+    """Do as Django's normalize_json(), which is several times slower for the built-in types."""
+    kind = type(value)
+    if kind in _SCALARS:
+        return value
+    if kind is tuple or kind is list:
+        return [each if type(each) in _SCALARS else normalized(each, library) for each in value]
+    if kind is dict and {*map(type, value)} <= _SCALARS:
+        return {k: v if type(v) in _SCALARS else normalized(v, library) for k, v in value.items()}
+    return library.normalize_json(value)
 
 
 def amend(frozen: Any, **values: Any) -> None:

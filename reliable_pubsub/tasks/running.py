@@ -27,7 +27,7 @@ _to_json = json.JSONEncoder(separators=(",", ":")).encode  # msgspec would turn 
 class Tasks:
     """The `Functions` of one back end's channels."""
 
-    stand_in = Receiver("the tasks that its messages name", NotImplementedError, False, "", None)
+    stand_in = Receiver("tasks", NotImplementedError, False, "", None)
 
     def __init__(self, backend_class: type, alias: str) -> None:
         self._sender = backend_class
@@ -100,7 +100,7 @@ def _note_success(value: Any, library: libraries.Library, delivery: Delivery, re
     if value is None:
         delivery.value = "null"
     else:
-        value = library.normalize_json(value)
+        value = calls.normalized(value, library)
         delivery.value = _to_json(value)
         size, limit = len(delivery.value), get_config().channels[delivery.channel].max_size
         if size > limit:

@@ -182,7 +182,8 @@ class Store:
 
     def _carry_out(self, call: _Call) -> None:
         if isinstance(call.what, Cancellation):
-            self._timers.cancel(call.channel, call.what)
+            if self._timers.cancel(call.channel, call.what):
+                self._tracked.pop((call.channel.name, call.what.id), None)
             self._ids.free(call.channel, call.what.name)
             self._ever_freed.add((call.channel.name, call.what.name))
         elif isinstance(call.what, Delayed):

@@ -8,7 +8,7 @@ from asgiref.sync import async_to_sync
 from django.db import transaction
 from django.utils import timezone
 
-from reliable_pubsub import InvalidMessage
+from reliable_pubsub import InvalidMessage, cancel
 from tests.support.in_process import connected
 from tests.tasks import samples
 from tests.tasks.library import (
@@ -120,6 +120,19 @@ def test_a_result_has_its_task_as_it_was_enqueued(worker):
     assert echo.get_result(waiting.id) == waiting
     assert echo.get_result(due.id).task == due.task
     assert calls == ["due"]
+
+
+def test_a_task_that_waits_for_its_time_can_be_cancelled(worker):
+    result = echo.using(run_after=timezone.now() + timedelta(hours=1)).enqueue()
+    assert cancel("tasks:main:default", result.id)
+    with pytest.raises(TaskResultDoesNotExist):
+        result.refresh()
+
+
+def test_keys_become_strings_as_in_json(worker):
+    result = echo.enqueue({1: "a"})
+    worker.run()
+    assert calls == [refreshed(result).return_value] == [{"1": "a"}]
 
 
 def test_times_are_naive_without_use_tz(worker, settings):

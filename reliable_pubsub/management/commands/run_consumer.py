@@ -165,7 +165,10 @@ class Command(PubSubCommand):
     def _introduce(self, routes: Sequence[Route]) -> None:
         self.say(f"Redis: {location.describe(get_config())}")
         self.say(f"Group: {get_config().group}")
-        for channel, own in groupby(routes, lambda each: each.channel):
+        for queue in dict.fromkeys(each.channel.queue for each in routes if each.channel.queue):
+            self.say(f"Queue of tasks: {queue}")
+        others = [each for each in routes if not each.channel.queue]
+        for channel, own in groupby(others, lambda each: each.channel):
             plain = f" (plain Pub/Sub, backup list {channel.backup_list})"
             self.say(f"Channel: {channel.name}{plain if channel.plain_pubsub else ''}")
             for route in own:
