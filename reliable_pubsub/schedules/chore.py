@@ -18,7 +18,7 @@ from ..outbox.sweeping.sweeper import look_interval
 from ..runtime.chores import Step
 from ..telemetry.log import Outage
 from ..telemetry.tracing import untraced
-from . import listed
+from . import listed, targets
 from .listed import Schedule, Schedules
 from .scheduler import Scheduler
 
@@ -113,4 +113,4 @@ def _may_have_schedules() -> bool:
 def _steps(schedule: Schedule, tick: int) -> Iterator[Step]:
     while True:
         tick = schedule.timing.after(tick)
-        yield Step(tick / 1000, partial(schedule.target.send, schedule.name, tick))
+        yield Step(tick / 1000, partial(targets.send, [(schedule.target, schedule.name, tick)]))

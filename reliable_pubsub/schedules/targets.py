@@ -1,12 +1,15 @@
 """What a tick does: it publishes a message, or enqueues a task."""
 
 import json
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from ..conf import Channel, get_config
 from ..content.records import moment
-from ..publishing.publisher import publish
+from ..message import Outgoing
+from ..publishing.publisher import publish_many
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,11 @@ class Publication:
     def content(self) -> bytes:
         return self.body
 
-    def send(self, schedule: str, tick: int) -> None:
+    def message(self, schedule: str, tick: int) -> Outgoing:
         # The id overrides an ID rule, which would take every tick for a copy of the first.
         time = moment(tick).isoformat(timespec="milliseconds")
         id = f"{get_config().group}:{schedule}:{time}"
-        publish(self.channel.name, self.data, id=id, headers={"schedule": schedule, "tick": time})
+        return Outgoing(self.data, id=id, headers={"schedule": schedule, "tick": time})
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,17 @@ class TaskCall:
         classes = type(self.task.get_backend()).__mro__
         return any(each.__name__ == "ImmediateBackend" for each in classes)
 
-    def send(self, schedule: str, tick: int) -> None:
-        self.task.enqueue(*self.args, **self.kwargs)
-
 
 Target = Publication | TaskCall
+
+
+def send(ticks: Iterable[tuple[Target, str, int]]) -> None:
+    """Each tick is a target, its schedule's name, and its time in ms."""
+    messages = defaultdict(list)
+    for target, schedule, time in ticks:
+        if isinstance(target, TaskCall):
+            target.task.enqueue(*target.args, **target.kwargs)
+        else:
+            messages[target.channel.name].append(target.message(schedule, time))
+    for channel, items in messages.items():
+        publish_many(channel, items)

@@ -1,8 +1,10 @@
 """The work of the seat's holder: it puts its own schedules in force, and sends their ticks."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import transaction
 
@@ -12,13 +14,20 @@ from ..db.transactions import after_commit
 from ..operations.wording import counted, when
 from ..outbox.tables.timers import now
 from ..telemetry.log import describe, logger, printable
-from . import states
+from . import states, targets
 from .listed import Schedule, Schedules
 from .states import State
 from .timings import Missed
 
 RETRY_AFTER = 5000  # In ms, for a tick that could not be sent.
 LONGEST_TRANSACTION = 0.1  # In seconds. A batch ends then, so that its ticks aren't kept waiting.
+
+
+class _Tick(NamedTuple):
+    schedule: Schedule
+    state: State
+    time: int
+    missed: Missed | None = None
 
 
 class Ticker:
@@ -47,39 +56,30 @@ class Ticker:
 
     def send_due(self, connection: Any) -> int | None:
         """Send a batch of ticks. Return when the next is due."""
-        time, ends_at, moved_on = now(), monotonic() + LONGEST_TRANSACTION, []
+        time, ends_at = now(), monotonic() + LONGEST_TRANSACTION
+        moved_on, by_channel = list[State](), defaultdict(list)
         for state in states.due(connection, self._service, time):
-            moved_on.append(self._try(connection, self._schedules[state.name], state, time))
+            tick = self._choose_tick(state, time)
+            if channel := tick.schedule.target.channel:
+                by_channel[channel].append(tick)
+            else:  # Alone, since a task's back end may not take back what is rolled back.
+                moved_on += _try(connection, [tick])
             if monotonic() > ends_at:
                 break
+        for ticks in by_channel.values():
+            moved_on += _try(connection, ticks)
         states.save_ticks(connection, moved_on)
         return states.next_due(connection, self._service)
 
-    def _try(self, connection: Any, schedule: Schedule, state: State, time: int) -> State:
-        """One schedule's failure holds up no other."""
-        try:
-            with transaction.atomic(connection.alias):
-                tick = self._choose_tick(connection, schedule, state.next_tick, time)
-                following = schedule.timing.after(tick)
-                _send(connection, schedule, tick)
-        except Exception as error:
-            if connection.needs_rollback:  # The connection is gone, and the whole batch with it.
-                raise
-            if not state.error:
-                text = "Schedule %r can't send its tick, and will keep trying."
-                logger.exception(text, schedule.name)
-            return state._replace(due=time + RETRY_AFTER, error=printable(describe(error)))
-        return state._replace(last_tick=tick, next_tick=following, due=following, error="")
-
-    def _choose_tick(self, connection: Any, schedule: Schedule, first: int, time: int) -> int:
+    def _choose_tick(self, state: State, time: int) -> _Tick:
         """Ticks that a takeover has made late are all sent. After downtime, the latest is."""
+        schedule, first = self._schedules[state.name], state.next_tick
         is_recent = first >= time - self._longest_takeover
         if is_recent and first >= self._started_at:
-            return first
+            return _Tick(schedule, state, first)
         missed = schedule.timing.missed(first, time)
-        if missed.ticks > 1 or not is_recent:
-            after_commit(connection, partial(_log_missed, schedule.name, first, missed))
-        return missed.latest
+        is_notable = missed.ticks > 1 or not is_recent
+        return _Tick(schedule, state, missed.latest, missed if is_notable else None)
 
 
 def _first_state(schedule: Schedule, former: State | None, time: int) -> State:
@@ -91,12 +91,40 @@ def _first_state(schedule: Schedule, former: State | None, time: int) -> State:
     return State(0, schedule.name, str(timing), last_tick, tick, tick, "")
 
 
-def _send(connection: Any, schedule: Schedule, tick: int) -> None:
-    send = partial(schedule.target.send, schedule.name, tick)
-    if schedule.target.runs_at_once:  # A long task would time the transaction out, again and again.
-        after_commit(connection, send)
+def _try(connection: Any, ticks: Sequence[_Tick]) -> list[State]:
+    """Send a task's tick, or one channel's. One schedule's failure holds up no other."""
+    try:
+        with transaction.atomic(connection.alias):
+            _send(connection, ticks)
+            return [_sent(connection, each) for each in ticks]
+    except Exception as error:
+        if connection.needs_rollback:  # The connection is gone, and the whole batch with it.
+            raise
+        if len(ticks) == 1:
+            return [_failed(ticks[0].state, error)]
+    return [state for each in ticks for state in _try(connection, [each])]
+
+
+def _send(connection: Any, ticks: Sequence[_Tick]) -> None:
+    send = partial(targets.send, [(t.schedule.target, t.schedule.name, t.time) for t in ticks])
+    if ticks[0].schedule.target.runs_at_once:
+        after_commit(connection, send)  # A long task would time the transaction out, every time.
     else:
         send()
+
+
+def _sent(connection: Any, tick: _Tick) -> State:
+    state, following = tick.state, tick.schedule.timing.after(tick.time)
+    if tick.missed:
+        after_commit(connection, partial(_log_missed, state.name, state.next_tick, tick.missed))
+    return state._replace(last_tick=tick.time, next_tick=following, due=following, error="")
+
+
+def _failed(state: State, error: Exception) -> State:
+    if not state.error:
+        text = "Schedule %r can't send its tick, and will keep trying."
+        logger.error(text, state.name, exc_info=error)
+    return state._replace(due=now() + RETRY_AFTER, error=printable(describe(error)))
 
 
 def _log_missed(name: str, first: int, missed: Missed) -> None:

@@ -9,9 +9,8 @@ import pytest
 from django.core.management.base import CommandError
 
 from reliable_pubsub.models import ScheduleState, SweeperSeat
-from reliable_pubsub.schedules import listed
+from reliable_pubsub.schedules import listed, targets
 from reliable_pubsub.schedules.scheduler import Scheduler
-from reliable_pubsub.schedules.targets import Publication
 from tests.outbox.test_copies import on_a_copy
 from tests.schedules.support import INTERVAL, deploy, gaps, often, shown, ticks, wait_for_more
 from tests.support.shop import end_sessions, on_postgres, on_sqlite, pubsub, stored, sweep
@@ -20,18 +19,18 @@ from tools.testbed.waiting import wait_for
 
 # It notes which process sends each tick, and can stop there with the transaction open.
 NOTE_SENDERS = """
-    from reliable_pubsub.schedules.targets import Publication
+    from reliable_pubsub.schedules import targets
 
-    def send(self, name, tick, send=Publication.send):
-        send(self, name, tick)
-        note(event="sent", tick=tick)
+    def send(ticks, send=targets.send):
+        send(ticks)
+        note(event="sent")
         if is_open("fault"):
             number = int((HERE / "gate-fault").read_text() or 0)
             if number:
                 (HERE / "gate-fault").unlink()
                 os.kill(os.getpid(), number)
 
-    Publication.send = send
+    targets.send = send
 
     @receiver(message_received)
     def handle(message, **kwargs):
@@ -253,9 +252,9 @@ def test_an_idle_service_runs_a_few_statements_a_second_whatever_its_schedules(s
 
 @on_sqlite
 def test_a_tick_that_fails_holds_up_no_other_and_is_sent_later(shop, monkeypatch, caplog):
-    def send(self, name, tick, send=Publication.send):
-        send(self, name, tick)
-        if name == "bad":
+    def send(ticks, send=targets.send):
+        send(ticks)
+        if "bad" in [name for _, name, _ in ticks]:
             raise LookupError("no tenant")
 
     deploy(shop, dict.fromkeys(["bad", "good"], often(interval=3_600_000)))
@@ -264,7 +263,7 @@ def test_a_tick_that_fails_holds_up_no_other_and_is_sent_later(shop, monkeypatch
     ScheduleState.objects.update(next_tick=due, due=due)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Publication, "send", send)
+        patch.setattr(targets, "send", send)
         burst()
 
     assert [each.id.split(":")[1] for each in stored()] == ["good"]
