@@ -1,6 +1,11 @@
-"""Turns a subclass of a type that JSON can hold, such as freezegun's datetime, into that type."""
+"""
+Makes a single value fit for JSON.
+
+A subclass of a type that JSON can hold, such as freezegun's datetime, is turned into that type.
+"""
 
 from collections.abc import Callable
+from datetime import UTC, datetime, time
 from functools import lru_cache
 from typing import Any
 
@@ -43,3 +48,29 @@ def as_base(value: Any) -> Any:
     if value != copy and not is_nan:  # Such as the nanoseconds of pandas' times.
         raise TypeError(f"this {cls.__name__} holds more than a {base.__name__} can")
     return copy
+
+
+def has_seconds_in_offset(moment: datetime | time) -> bool:
+    """
+    Many zones' offsets had seconds until the twentieth century.
+
+    RFC 3339 has no place for them, so msgspec and pydantic round the offset, which moves the time.
+    """
+    offset = moment.utcoffset()
+    return bool(offset and offset.seconds % 60)
+
+
+def offset_error() -> ValueError:
+    return ValueError("its offset from UTC has seconds, which JSON would lose. Convert it to UTC.")
+
+
+def with_writable_offset(moment: datetime | time) -> datetime | time:
+    """Return the same instant, in UTC if its own offset can't be written."""
+    if not has_seconds_in_offset(moment):
+        return moment
+    if isinstance(moment, time):
+        raise offset_error()
+    try:
+        return moment.astimezone(UTC)
+    except OverflowError:
+        raise offset_error() from None

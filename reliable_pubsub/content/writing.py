@@ -8,7 +8,7 @@ also silently write NaN and infinity as null.
 
 import copy
 from collections.abc import Sequence
-from datetime import date, datetime
+from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
 from math import isfinite
@@ -23,7 +23,8 @@ from .pydantic_support import dumps, pydantic_models
 from .pydantic_support.core_schemas import Key
 from .structure import field_names, items, parts, spelt, unwrap_lazy
 
-_SCALARS = frozenset({str, int, bool, type(None), Decimal, UUID, datetime, date})
+_SCALARS = frozenset({str, int, bool, type(None), Decimal, UUID, date})
+_MOMENTS = (datetime, time)
 
 
 def _as_scalar(value: Any) -> Any:
@@ -71,6 +72,8 @@ def _writable(value: Any, typed: bool = False) -> Any:
     kind: Any = type(value)
     if kind is dict or kind is list or kind is tuple:
         return _writable_container(value, typed)
+    if isinstance(value, _MOMENTS):
+        return scalars.with_writable_offset(value)
     if kind is float and not isfinite(value):
         raise ValueError(f"Out of range float: JSON has no {value}")
     names = field_names(kind)
@@ -105,7 +108,7 @@ def _writable_container(container: Any, typed: bool) -> Any:
     if is_dict:
         for key in container:
             if type(key) is not str:
-                _refuse_keys_spelt_alike(container)
+                _refuse_lossy_keys(container)
                 break
     for item in container.values() if is_dict else container:
         kind = type(item)
@@ -126,10 +129,12 @@ def _writable_container(container: Any, typed: bool) -> Any:
     return [changed.get(id(item), item) for item in container]
 
 
-def _refuse_keys_spelt_alike(mapping: dict[Any, Any]) -> None:
+def _refuse_lossy_keys(mapping: dict[Any, Any]) -> None:
     """JSON's keys are strings, so of 1 and "1" only the last would arrive."""
     if len(msgspec.json.decode(to_json(dict.fromkeys(mapping)))) < len(mapping):
         raise ValueError("two keys are the same in JSON. Give all the keys one type.")
+    if any(isinstance(key, _MOMENTS) and scalars.has_seconds_in_offset(key) for key in mapping):
+        raise scalars.offset_error()
 
 
 def _writable_record(record: Any, names: Sequence[str], typed: bool) -> Any:

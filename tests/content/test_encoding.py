@@ -4,9 +4,10 @@ import dataclasses
 import enum
 import math
 from collections import Counter, OrderedDict, defaultdict, namedtuple
-from datetime import date
+from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from typing import Annotated, Any, TypedDict
+from zoneinfo import ZoneInfo
 
 import msgspec
 import pydantic
@@ -248,3 +249,39 @@ def test_a_pydantic_dataclass_is_validated_inside_another_schema():
         read(b'{"lines": [{"count": 1}, {"count": 1, "price": -1}]}')
     with pytest.raises(msgspec.ValidationError, match=r"required - at `\$.lines\[0\].count`"):
         read(b'{"lines": [{}]}')
+
+
+PARIS_MEAN_TIME = datetime(1900, 1, 1, tzinfo=ZoneInfo("Europe/Paris"))  # 9 min 21 s ahead of UTC.
+
+
+class Birth(pydantic.BaseModel):
+    content: datetime
+
+
+@pytest.mark.parametrize("holder", [dict, Box])
+def test_a_datetime_whose_offset_has_seconds_keeps_its_instant(holder):
+    body = codec.encode(JSON, holder(content=PARIS_MEAN_TIME))
+    assert datetime.fromisoformat(msgspec.json.decode(body)["content"]) == PARIS_MEAN_TIME
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        time(12, tzinfo=timezone(timedelta(seconds=561))),
+        {PARIS_MEAN_TIME: 1},
+        Birth(content=PARIS_MEAN_TIME),
+        datetime.min.replace(tzinfo=ZoneInfo("Europe/Paris")),  # UTC can't hold it.
+    ],
+)
+def test_an_offset_with_seconds_is_refused_where_utc_cannot_stand_in(value):
+    with pytest.raises(ValueError, match=r"offset from UTC has seconds.* at `\$\.born"):
+        codec.encode(JSON, {"born": value})
+
+
+def test_a_schema_gets_the_same_instant_or_refuses_an_offset_with_seconds():
+    channel = Channel("orders", schema=dataclasses.make_dataclass("Born", [("at", datetime)]))
+    body = codec.encode(channel, channel.schema(PARIS_MEAN_TIME))
+    assert codec.decoder(channel)(body).at == PARIS_MEAN_TIME
+
+    with pytest.raises(InvalidMessage, match="content"):
+        codec.encode(Channel("orders", schema=Birth), Birth(content=PARIS_MEAN_TIME))

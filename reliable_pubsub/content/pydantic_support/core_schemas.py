@@ -61,6 +61,7 @@ class CoreSchema:
         is_nested = len(self.classes) > 1 or "definitions" in types
         # Whether it holds no other class, and only types that pydantic itself reads and writes.
         self.is_flat_and_typed = not (is_open or is_nested)
+        self.has_times = bool(types & {"datetime", "time"})
 
     def slots(self, cls: type, by_name: bool) -> list[Slot] | None:
         """Return the fields of a class inside the model, or None if it reads no such class."""

@@ -2,16 +2,17 @@
 Finds what a pydantic model's dump has lost, where no class will read the dump back.
 
 pydantic writes asterisks for a secret, None for NaN in a field of no type, and only the declared
-class's fields for a subclass. It says nothing of any of them.
+class's fields for a subclass. It also rounds a time's offset. It says nothing of any of them.
 """
 
 from collections import deque
 from collections.abc import Container
+from datetime import datetime, time
 from math import isfinite
 from typing import Any
 
 from ...conf import classes
-from .. import advice
+from .. import advice, scalars
 from . import core_schemas, pydantic_models
 
 _MASK = "**********"
@@ -20,7 +21,7 @@ _MASK = "**********"
 def refuse_losses(model: Any, dumped: Any) -> None:
     cls: Any = type(model)
     schema = core_schemas.of(cls)
-    if not schema.is_flat_and_typed:
+    if schema.has_times or not schema.is_flat_and_typed:
         _check(model, dumped, schema.classes)
 
 
@@ -31,6 +32,9 @@ def _check(value: Any, dumped: Any, declared: Container[type]) -> None:
     if isinstance(value, float):
         if dumped is None and not isfinite(value):
             raise ValueError(f"Out of range float: JSON has no {value}")
+    elif isinstance(value, datetime | time):
+        if scalars.has_seconds_in_offset(value):
+            raise scalars.offset_error()
     elif classes.is_secret(cls):
         if dumped in (_MASK, str(value)) and dumped != value.get_secret_value():
             raise pydantic_models.secret_error()
