@@ -10,6 +10,7 @@ GROUP_FORMAT = 3
 MIB = 1024 * 1024
 BYTES_PER_CALL = 2 * MIB  # About what one script may read or write without holding Redis up.
 MESSAGES_PER_ADMISSION = 500
+LOOK_INTERVAL = 250  # The ms between a consumer's looks at its peers' leases and releases.
 FAILURES_KEPT = 10  # Of a group's latest, to tell whether it fails for every message.
 CONFLICTS_KEPT = 1000
 CONFLICT_BYTES_KEPT = 16 * MIB

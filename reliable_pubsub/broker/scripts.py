@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from importlib.resources import files
+from textwrap import dedent, indent
 from typing import Any
 
 import msgspec
@@ -18,6 +19,7 @@ from . import constants
 FORMAT_VERSION = "v1"
 
 _INCLUDE = re.compile(r"(?m)^--#include (\S+)\n")
+_BLOCK_WITH_INCLUDE = re.compile(r"(?m)^( +)--#include .*\n(?:\1.*\n|\n)*")
 _COMMENT_LINE = re.compile(r"(?m)^ *--.*\n")
 _FUNCTION = re.compile(r"(?ms)^local function (\w+)\(.*?^end\n")
 # Redis judges a command only with a valid number of arguments. Those not listed take three.
@@ -39,6 +41,7 @@ class Script:
 
     Its named arguments reach it as the table `args`. Redis can't unpack bytes from that, so those
     go in ARGV. `--#include lua/group`, outside any function, gives it that file's functions.
+    Inside a block, it gives them to the rest of that block, and they cost nothing unless it runs.
     """
 
     def __init__(self, path: str, *, despite_memory: bool = True, wrapped: str = "") -> None:
@@ -110,8 +113,17 @@ def _with_includes(path: str, included: set[str]) -> str:
     if path in included:
         return ""
     included.add(path)
-    text = files(__package__).joinpath(f"{path}.lua").read_text("utf-8")
-    return _INCLUDE.sub(lambda found: _with_includes(found[1], included), text)
+    return _expanded(files(__package__).joinpath(f"{path}.lua").read_text("utf-8"), included)
+
+
+def _expanded(code: str, included: set[str]) -> str:
+    def expand_block(block: re.Match[str]) -> str:
+        # It gets a copy of `included`, since the code after it can't see what it includes.
+        inside = _expanded(dedent(block[0]), set(included))
+        return indent(_without_unused_functions(inside), block[1])
+
+    code = _INCLUDE.sub(lambda found: _with_includes(found[1], included), code)
+    return _BLOCK_WITH_INCLUDE.sub(expand_block, code)
 
 
 def _without_unused_functions(code: str) -> str:

@@ -1,12 +1,10 @@
 -- Keeps the facts of a service's Deployment, from what a consumer says in its Standing.
 --#include groups/erase
---#include old_formats/fence
 --#include releases/service
-local deploys = {}  -- One name for these functions, since Lua allows a script only 200.
 local AWAITED_FOR = 60000  -- A consumer that died may be back within this time.
 
 -- Lists the releases that have consumers. A consumer is alive until its `ends`.
-function deploys.review_presence(service)
+local function review_presence(service)
   local stored, seen = call('HGETALL', service.consumers), {}
   local present = {serving = {}, bursting = {}, awaited = {}}
   for i = 1, #stored, 2 do
@@ -28,11 +26,11 @@ function deploys.review_presence(service)
   return set_of(present.serving, present.bursting, present.awaited)
 end
 
-function deploys.stalled_releases(group)
+local function stalled_releases(group)
   return cmsgpack.unpack(call('HGET', group.state, 'stalled') or cmsgpack.pack({}))
 end
 
-function deploys.save_stalled(service, group, releases)
+local function save_stalled(service, group, releases)
   if releases[1] then
     call('HSET', group.state, 'stalled', cmsgpack.pack(releases))
   else
@@ -42,7 +40,7 @@ function deploys.save_stalled(service, group, releases)
 end
 
 -- A release is no longer stalled once it has finished a message, or has no consumer.
-function deploys.keep_presence(service, group, consumer, request)
+local function keep_presence(service, group, consumer, request)
   local standing = request.standing
   if request.stopping and not standing.is_replaced then
     call('HDEL', service.consumers, consumer)
@@ -50,29 +48,29 @@ function deploys.keep_presence(service, group, consumer, request)
     local ends = request.stopping and now - 1 or now + request.lease + LOOK_INTERVAL
     call('HSET', service.consumers, consumer, cmsgpack.pack({standing.release, ends, standing.is_burst}))
   end
-  local is_present, stalled, still_stalled = deploys.review_presence(service), deploys.stalled_releases(group), {}
+  local is_present, stalled, still_stalled = review_presence(service), stalled_releases(group), {}
   for _, release in ipairs(stalled) do
     local has_recovered = release == standing.release and #request.done > #request.skipped
     if is_present[release] and not has_recovered then table.insert(still_stalled, release) end
   end
-  if #still_stalled < #stalled then deploys.save_stalled(service, group, still_stalled) end
+  if #still_stalled < #stalled then save_stalled(service, group, still_stalled) end
 end
 
 -- For a consumer that stands by. The lead is stalled if work waits and the group finishes none.
-function deploys.watch_lead(service, group, lease, standing, is_work_waiting)
+local function watch_lead(service, group, lease, standing, is_work_waiting)
   local finished, watch = call('ZSCORE', groups, group.name), lease.watch
   if not (is_work_waiting and watch and watch.finished == finished and watch.lead == standing.lead) then
     lease.watch = is_work_waiting and {finished = finished, lead = standing.lead, since = now} or nil
   elseif now - watch.since > standing.patience then
-    local stalled = deploys.stalled_releases(group)
+    local stalled = stalled_releases(group)
     table.insert(stalled, standing.lead)
-    deploys.save_stalled(service, group, stalled)
+    save_stalled(service, group, stalled)
     lease.watch = nil
   end
 end
 
 -- Notes that the group has finished all up to a position at which a receiver was handed over.
-function deploys.note_boundary(service, group, lease, boundary)
+local function note_boundary(service, group, lease, boundary)
   if first_unread(group) <= boundary or tonumber(call('HGET', service.state, 'past ' .. group.name) or 0) >= boundary then
     return
   end
@@ -85,9 +83,9 @@ function deploys.note_boundary(service, group, lease, boundary)
 end
 
 -- Returns the fields of a Deployment.
-function deploys.read_deployment(service, group)
+local function read_deployment(service, group)
   local version, register, present = unpack(call('HMGET', service.state, 'version', 'register', 'present'))
-  local deployment = {version = version, stalled = deploys.stalled_releases(group), groups = {}}
+  local deployment = {version = version, stalled = stalled_releases(group), groups = {}}
   deployment.register = register and cmsgpack.unpack(register) or nil
   deployment.serving, deployment.bursting, deployment.awaited = unpack(cmsgpack.unpack(present))
   for _, name in ipairs(call('ZRANGE', groups, 0, -1)) do
@@ -100,7 +98,7 @@ end
 
 -- Returns the indexes of the batch's messages whose key another group has yet to finish, up to the
 -- position at which that group handed a receiver over.
-function deploys.behind_other_groups(batch, predecessors)
+local function behind_other_groups(batch, predecessors)
   local behind = {}
   for _, stint in ipairs(predecessors) do
     local other = group_keys(stint.group)
@@ -115,7 +113,7 @@ function deploys.behind_other_groups(batch, predecessors)
 end
 
 -- Removes a group that all its receivers have left, if it has nothing more. Returns whether it did.
-function deploys.vacate(service, group)
+local function vacate(service, group)
   if first_unread(group) <= channel.added or call('EXISTS', unpack(unfinished_sets(group))) > 0 then return false end
   for consumer, lease in pairs(leases_of(group)) do
     if next(lease.messages) or not lease.is_guest and is_alive(group, consumer) then return false end

@@ -4,14 +4,14 @@
 --
 -- The request lists all that the consumer still has leased, so a call is safe to repeat, and
 -- makes good an earlier one whose reply was lost.
---#include lua/rate
+--
+-- Redis builds a script's functions anew for each call. So what only some calls need is included
+-- in the block that needs it.
 --#include lua/rights
 --#include lua/wake
 --#include exchange/fetch
 --#include exchange/settle
---#include old_formats/fence
---#include exchange/deployment
---#include schedule/due
+--#include releases/service
 local group, consumer, request = group_keys(args.group), args.consumer, args.request
 local standing = request.standing
 local service = standing and service_keys(standing.service)
@@ -50,21 +50,32 @@ local function tell_of_joining(lease)
   if request.confirmed >= joined.call or request.confirmed == 0 then lease.joined = nil end
 end
 
+-- Notes in the lease what its consumer `waits_for`, if anything.
+local function keep_fence(state, lease)
+  local is_clear = state.format == GROUP_FORMAT and not lease.waits_for
+  if is_clear and math.abs(now - (lease.looked_at or 0)) < LOOK_INTERVAL then return end
+  --#include old_formats/fence
+  lease.waits_for, lease.looked_at = reason_to_wait(group, state), now
+end
+
 -- Tells the consumer of the deployment, if it has changed.
 local function keep_deployment(lease)
   local version = call('HGET', service.state, 'version')
   local is_news = request.stopping or lease.release ~= standing.release or not version
   if is_news or lease.looked_at == now or standing.is_stalled and request.done[1] then
-    deploys.keep_presence(service, group, consumer, request)
+    --#include exchange/deployment
+    keep_presence(service, group, consumer, request)
     version = nil
   end
   if standing.boundary then
-    deploys.note_boundary(service, group, lease, standing.boundary)
+    --#include exchange/deployment
+    note_boundary(service, group, lease, standing.boundary)
     version = nil
   end
   lease.release, lease.lacks, lease.is_guest = standing.release, standing.lacks, standing.is_guest
   if (version or call('HGET', service.state, 'version')) ~= standing.version then
-    reply.deployment = deploys.read_deployment(service, group)
+    --#include exchange/deployment
+    reply.deployment = read_deployment(service, group)
   end
 end
 
@@ -82,6 +93,7 @@ local function fetch_within_limit(state, lease, want)
     if want > 0 then fetch(batch, group, state, request) end
     return batch, 0
   end
+  --#include lua/rate
   lease.unstarted = lease.unstarted or {}
   local free, wait = free_places(group, consumer, request.rate_limit, request.rate_period)
   local limit = free - #lease.unstarted
@@ -94,6 +106,7 @@ end
 -- Returns whether messages that had been put aside are due again.
 local function review_receivers(state)
   if not next(state.outages) then return false end
+  --#include lua/retries
   local has_resumed
   reply.down, reply.needs, has_resumed = review_outages(group, state.outages, request)
   -- The next in line may lack the same, so all are woken.
@@ -108,6 +121,7 @@ end
 
 -- Tells whether the lead could be finishing messages.
 local function has_lead_work(state, has_work)
+  --#include lua/rate
   if state.paused_until > now then return false end
   if request.rate_limit > 0 and free_places(group, consumer, request.rate_limit, request.rate_period) <= 0 then
     return false
@@ -153,15 +167,29 @@ end
 local state = read_state()
 lease = lease or join()
 tell_of_joining(lease)
-keep_fence(group, state, lease)
+keep_fence(state, lease)
 keep_time()
-if is_any_due() and not request.joining and not lease.waits_for then admit_due() end
+if channel.next_due and not request.joining and not lease.waits_for then
+  --#include schedule/due
+  if is_any_due() then admit_due() end
+end
 
 -- Settle.
-note_outages(group, state.outages, request.outages)
-local freed_places = lease.unstarted and note_starts(group, lease, request)
+if next(request.outages) then
+  --#include lua/retries
+  note_outages(group, state.outages, request.outages)
+end
+local freed_places = false
+if lease.unstarted then
+  --#include lua/rate
+  freed_places = note_starts(group, lease, request)
+end
 local settled = settle(group, state, lease, request)
-reply.lost, reply.recorded = settled.lost, recorded_failures(group, request.failed, settled.in_step)
+reply.lost = settled.lost
+if request.failed[1] then
+  --#include exchange/failures
+  reply.recorded = recorded_failures(group, request.failed, settled.in_step)
+end
 for _, event in ipairs(request.unlisted) do
   if call('HSET', group.state, 'skips ' .. event, 1) == 1 then
     reply.new_events = reply.new_events or {}
@@ -173,14 +201,19 @@ if standing and lease.waits_for ~= HELD_BY_NEWER_FORMAT then keep_deployment(lea
 -- Fetch. Out of step, that could hand out a position that the request names, as after a replay or
 -- a loss of data. If the reply were lost, the resend would then settle it unrun.
 local held, held_for = hold_up(state, lease)
+-- Whether messages that the group has read before may be waiting to run.
+state.has_waiting = next(state.outages) or request.takes[1] or call('EXISTS', group.ready, group.retry) > 0
 local may_fetch = settled.in_step and not held and not reply.deployment
 local batch, limited_for = fetch_within_limit(state, lease, may_fetch and request.want or 0)
 local has_resumed = review_receivers(state)
-if standing and standing.predecessors then reply.behind = deploys.behind_other_groups(batch, standing.predecessors) end
+if standing and standing.predecessors then
+  --#include exchange/deployment
+  reply.behind = behind_other_groups(batch, standing.predecessors)
+end
 
 -- Arrange who works next.
-local has_work = state.cursor < channel.added or has_resumed or call('EXISTS', group.ready) == 1
-local retry_at = lowest(group.retry)
+local has_work = state.cursor < channel.added or has_resumed or state.has_waiting and call('EXISTS', group.ready) == 1
+local retry_at = state.has_waiting and lowest(group.retry)
 local leaves_retries = retry_at and (settled.made_work or retry_at <= now and request.want > 0)
 local peers_may_start = state.paused_until <= now and limited_for == 0 and not lease.waits_for
 if has_work or held or request.stopping then
@@ -191,10 +224,14 @@ end
 if peers_may_start and (has_work or leaves_retries) then wake_a_peer() end
 if freed_places then call_consumers(group.name) end
 if lease.lacks and not reply.deployment then
-  deploys.watch_lead(service, group, lease, standing, not lease.waits_for and has_lead_work(state, has_work))
+  --#include exchange/deployment
+  watch_lead(service, group, lease, standing, not lease.waits_for and has_lead_work(state, has_work))
 end
 renew_lease(lease, batch)
-if standing and standing.may_vacate and not reply.deployment then reply.is_vacated = deploys.vacate(service, group) end
+if standing and standing.may_vacate and not reply.deployment then
+  --#include exchange/deployment
+  reply.is_vacated = vacate(service, group)
+end
 
 local next_time = math.min(retry_at or math.huge, channel.next_due or math.huge)
 if held then

@@ -66,6 +66,23 @@ local function fail(group, state, kind, failure)
   if failure.pause then pause_group(group, state, failure) end
 end
 
+-- Returns how many of the failures count, and those among them that are a receiver's fault.
+local function fail_leased(group, state, lease, failures)
+  local leased, count, faults = lease.messages, 0, {}
+  for _, failure in ipairs(failures) do
+    local position, kind = failure.position, leased[failure.position]
+    local is_behind_its_head = kind == FOLLOWER and not call('HGET', group.heads, position)
+    if kind and not is_behind_its_head then
+      if lease.follows then recall_followers(group, position, leased) end
+      fail(group, state, kind, failure)
+      leased[position] = nil
+      count = count + 1
+      if failure.is_fault then faults[#faults + 1] = failure end
+    end
+  end
+  return count, faults
+end
+
 -- Returns the tokens of the failures that this call, or an earlier one, has recorded.
 local function recorded_failures(group, failures, all_just_now)
   local tokens = {}

@@ -1,87 +1,58 @@
 -- Applies a consumer's outcomes, to the messages that it still has leased.
---#include exchange/failures
---#include lua/endings
-
--- Lets the keys of finished heads go on. Returns the positions that count as finished, since a
--- follower does only if all before it do, and whether a message has become ready.
-local function advance_keys(group, leased, positions)
-  local keys = call('HMGET', group.heads, unpack(positions))
-  local is_follower, followers_left = {}, 0
-  for i, position in ipairs(positions) do
-    if not keys[i] and leased[position] == FOLLOWER then
-      is_follower[position] = true
-      followers_left = followers_left + 1
-    end
-  end
-
-  local finished, made_work = {}, false
-  for i, position in ipairs(positions) do
-    if keys[i] then
-      if leased[position] > PLAIN then call('SREM', group.blocked, keys[i]) end
-      local passed, is_next_ready = advance(group, position, keys[i], is_follower, followers_left, leased)
-      for _, follower in ipairs(passed) do finished[#finished + 1] = follower end
-      followers_left = followers_left - #passed
-      made_work = made_work or is_next_ready
-    end
-    if not is_follower[position] then finished[#finished + 1] = position end
-  end
-  return finished, made_work
-end
+--#include lua/group
 
 -- Returns the positions that have finished, and whether a message has become ready.
 local function finish(group, leased, done)
-  local positions, made_work = {}, false
-  for _, position in ipairs(done) do
-    if leased[position] then positions[#positions + 1] = position end
+  local positions, recorded, made_work = {}, {}, false
+  for i = 1, #done do
+    if leased[done[i]] then positions[#positions + 1] = done[i] end
   end
   if not positions[1] then return positions, false end
-  if call('EXISTS', group.heads) == 1 then positions, made_work = advance_keys(group, leased, positions) end
-  for _, position in ipairs(positions) do
-    if leased[position] > PLAIN then drop_record(group, position, record_of(group, position)) end
+  if call('EXISTS', group.heads) == 1 then
+    --#include exchange/ordered
+    positions, made_work = advance_keys(group, leased, positions)
+  end
+  for i = 1, #positions do
+    local position = positions[i]
+    if leased[position] > PLAIN then recorded[#recorded + 1] = position end
     leased[position] = nil
+  end
+  if recorded[1] then
+    --#include lua/records
+    for i, record in ipairs(records_of(group, recorded)) do drop_record(group, recorded[i], record) end
   end
   if positions[1] and call('EXISTS', group.copies) == 1 then call('HDEL', group.copies, unpack(positions)) end
   call('ZINCRBY', groups, #positions, group.name)
   return positions, made_work
 end
 
--- Returns how many of the failures count, and those among them that are a receiver's fault.
-local function fail_leased(group, state, lease, failures)
-  local leased, count, faults = lease.messages, 0, {}
-  for _, failure in ipairs(failures) do
-    local position, kind = failure.position, leased[failure.position]
-    local is_behind_its_head = kind == FOLLOWER and not call('HGET', group.heads, position)
-    if kind and not is_behind_its_head then
-      if lease.follows then recall_followers(group, position, leased) end
-      fail(group, state, kind, failure)
-      leased[position] = nil
-      count = count + 1
-      if failure.is_fault then faults[#faults + 1] = failure end
-    end
-  end
-  return count, faults
-end
-
 -- Takes back what the consumer gave back, or was sent in a reply that never arrived. Returns
 -- whether there was any.
 local function take_back_all_but(group, state, lease, kept)
-  local leased, is_kept, took_any = lease.messages, set_of(kept), false
-  for position, kind in pairs(leased) do
-    if not is_kept[position] then
+  local leased, is_kept, unkept = lease.messages, set_of(kept), {}
+  for position in pairs(leased) do
+    if not is_kept[position] then unkept[#unkept + 1] = position end
+  end
+  if not unkept[1] then return false end
+  --#include lua/queues
+  --#include lua/records
+  --#include lua/retries
+  for _, position in ipairs(unkept) do
+    local kind = leased[position]
+    if kind then  -- A follower may have been recalled with its head.
       if lease.follows then recall_followers(group, position, leased) end
       local record = (kind == RETRY or kind == ASIDE) and record_of(group, position)
       if record then schedule_retry(group, position, record, state.outages) else put_back(group, position, kind) end
       leased[position] = nil
-      took_any = true
     end
   end
-  return took_any
+  return true
 end
 
 local function without(list, is_left_out)
   local others = {}
-  for _, item in ipairs(list) do
-    if not is_left_out[item] then others[#others + 1] = item end
+  for i = 1, #list do
+    if not is_left_out[list[i]] then others[#others + 1] = list[i] end
   end
   return others
 end
@@ -91,11 +62,17 @@ end
 local function settle(group, state, lease, request)
   local finished, made_ready = finish(group, lease.messages, request.done)
   if request.skipped[1] then
+    --#include lua/endings
     call('HINCRBY', group.state, 'skipped', math.min(#request.skipped, #finished))
     note_skips(group.name, 'skipped', request.skipped, state.cursor)
   end
-  local failed_count, faults = fail_leased(group, state, lease, request.failed)
+  local failed_count, faults = 0, {}
+  if request.failed[1] then
+    --#include exchange/failures
+    failed_count, faults = fail_leased(group, state, lease, request.failed)
+  end
   if faults[1] or state.failures then
+    --#include exchange/failures
     note_latest_faults(group, state.failures, faults, without(finished, set_of(request.skipped)))
   end
   local took_back = take_back_all_but(group, state, lease, request.kept)

@@ -56,6 +56,11 @@ local function is_for(group, entry)
   return true
 end
 
+-- See lua/retries.lua.
+local function read_outages(packed)
+  return packed and cmsgpack.unpack(packed) or {}
+end
+
 local function lowest(sorted_set)
   return tonumber(call('ZRANGE', sorted_set, '0', '0', 'WITHSCORES')[2])
 end

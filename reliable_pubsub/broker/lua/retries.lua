@@ -7,10 +7,6 @@
 --#include lua/group
 local FIRST_PROBE_GAP, LONGEST_PROBE_GAP = 1000, 30000
 
-local function read_outages(packed)
-  return packed and cmsgpack.unpack(packed) or {}
-end
-
 local function save_outages(group, outages)
   if next(outages) then
     call('HSET', group.state, 'outages', cmsgpack.pack(outages))

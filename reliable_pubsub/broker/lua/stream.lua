@@ -57,6 +57,7 @@ end
 
 -- The last position up to `last` that can be read from `first` on within about 2 MiB.
 local function within_budget(first, last)
+  if first == last then return last end
   local second_mark = call('ZRANGE', size_index, first, last, 'BYSCORE', 'LIMIT', 1, 1, 'WITHSCORES')
   return tonumber(second_mark[2]) or last
 end

@@ -1,7 +1,6 @@
 -- Consumers of different formats never share a group. Older ones can't know that, so the newer
 -- ones wait until they are gone, convert what they have left, and mark the group with its `format`.
 --#include old_formats/neighbours
-local LOOK_INTERVAL = 250  -- The ms between a consumer's looks at its peers' leases.
 
 -- Returns whether older consumers work for the group, and whether any has left a lease.
 local function find_older_consumers(group)
@@ -32,6 +31,7 @@ local function mark_as_converted(group)
   if not call('HGET', group.state, 'began_at') then call('HSET', group.state, 'converted_at', now) end
 end
 
+-- Returns what a consumer of this format has to wait for, if anything.
 local function reason_to_wait(group, state)
   if (state.format or 0) > GROUP_FORMAT then return HELD_BY_NEWER_FORMAT end
   local older_work, older_left_leases = find_older_consumers(group)
@@ -44,11 +44,4 @@ local function reason_to_wait(group, state)
   if state.format == GROUP_FORMAT then return nil end
   if not has_nothing_to_convert(group, state.cursor) then return HELD_BY_CONVERSION end
   mark_as_converted(group)
-end
-
--- Notes in the lease what its consumer `waits_for`, if anything.
-local function keep_fence(group, state, lease)
-  local is_clear = state.format == GROUP_FORMAT and not lease.waits_for
-  if is_clear and math.abs(now - (lease.looked_at or 0)) < LOOK_INTERVAL then return end
-  lease.waits_for, lease.looked_at = reason_to_wait(group, state), now
 end
