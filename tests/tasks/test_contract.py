@@ -184,6 +184,19 @@ def test_a_task_commits_with_its_transaction(worker, outbox):
         undone.refresh()
 
 
+def test_max_attempts_retries_and_the_result_has_each_attempt(worker, heard):
+    worker.configure(queues={"default": {"MAX_ATTEMPTS": 3}}, RETRY_DELAY=0)
+    mended, hopeless = succeed_on.enqueue(3), succeed_on.enqueue(4)
+    worker.run()
+    assert refreshed(mended).return_value == ["ValueError", "ValueError"]
+    assert (mended.attempts, len(mended.errors)) == (3, 2)
+    assert mended.started_at < mended.last_attempted_at
+    assert (refreshed(hopeless).status, hopeless.attempts) == ("FAILED", 3)
+    assert all("ValueError: not yet" in each.traceback for each in hopeless.errors)
+    ends = [each[2:] for each in heard if each[0] == "task_finished"]
+    assert sorted(ends) == sorted([(mended.id, "SUCCESSFUL"), (hopeless.id, "FAILED")])
+
+
 def test_a_task_that_waits_for_its_retry_is_ready(worker):
     worker.configure(MAX_ATTEMPTS=2, RETRY_DELAY=3600)
     result = fail.enqueue()

@@ -212,8 +212,7 @@ def blank_request(channel: Channel, lease: float, is_first: bool) -> Request:
 
 
 def command(channel: str, group: str, consumer: str, request: Request) -> Command:
-    script = _EXCHANGE.within("results/exchange") if request.result_ttl else _EXCHANGE
-    return script.on(channel, group=group, consumer=consumer, request=request)
+    return _EXCHANGE.on(channel, group=group, consumer=consumer, request=request)
 
 
 def parse(channel: str, raw: list[Any]) -> Reply:

@@ -17,6 +17,7 @@ local standing = request.standing
 local service = standing and service_keys(standing.service)
 local FENCE_PATIENCE = 250
 local reply = {}
+args.keeps_results = request.result_ttl  -- For the timers that fall due: see lua/append.lua.
 
 local function read_state()
   local cursor, paused_until, outages, failures, group_format =
@@ -184,6 +185,10 @@ if lease.unstarted then
   --#include lua/rate
   freed_places = note_starts(group, lease, request)
 end
+if request.result_ttl then
+  --#include results/keeping
+  keep_results(group, lease.messages, request)
+end
 local settled = settle(group, state, lease, request)
 reply.lost = settled.lost
 if request.failed[1] then
@@ -226,6 +231,10 @@ if freed_places then call_consumers(group.name) end
 if lease.lacks and not reply.deployment then
   --#include exchange/deployment
   watch_lead(service, group, lease, standing, not lease.waits_for and has_lead_work(state, has_work))
+end
+if request.result_ttl then
+  --#include results/keeping
+  note_fetch(lease, batch.positions)
 end
 renew_lease(lease, batch)
 if standing and standing.may_vacate and not reply.deployment then

@@ -35,6 +35,7 @@ local function note_attempt(record, failure)
   record.attempts, record.token, record.failed = failure.attempts, failure.token, now
   record.clock_offset = channel.clock_offset ~= 0 and channel.clock_offset or nil
   record.crashes, record.crashed_alone, record.forced = nil, nil, nil
+  record.tries = failure.tries or record.tries
   if failure.fatal then record.fatal = (record.fatal or 0) + 1 end
   record.called = failure.delay and (failure.called or record.called or failure.attempts > 0) or nil
   record.awaits = failure.delay and failure.awaits[1] and failure.awaits or nil

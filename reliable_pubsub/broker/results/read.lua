@@ -3,6 +3,7 @@
 -- Returns: for an unfinished message, its entry, its record, its place and since when it is leased;
 -- for a finished one, its result; or else nil.
 --#include whereabouts/places
+--#include results/keeping
 
 local position = tonumber(call('HGET', base .. ':positions', args.id))
 if position then
@@ -10,8 +11,7 @@ if position then
   local found = describe(group, position, true)
   if found and cmsgpack.unpack(found[3]).state ~= 'finished' then
     local holder = group.holders[position]
-    local since = holder and lease_of(group, holder).since
-    found[4] = since and since[position] or 0
+    found[4] = holder and fetched_at(lease_of(group, holder), position) or 0
     return found
   end
 end
