@@ -3,9 +3,8 @@
 import hashlib
 import re
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.resources import files
 from textwrap import dedent, indent
 from typing import Any
@@ -20,8 +19,9 @@ FORMAT_VERSION = "v1"
 
 _INCLUDE = re.compile(r"(?m)^--#include (\S+)\n")
 _BLOCK_WITH_INCLUDE = re.compile(r"(?m)^( +)--#include .*\n(?:\1.*\n|\n)*")
-_COMMENT_LINE = re.compile(r"(?m)^ *--.*\n")
-_FUNCTION = re.compile(r"(?ms)^local function (\w+)\(.*?^end\n")
+_COMMENT_LINE = re.compile(r"(?m)^ *--(?!#).*\n")
+_FUNCTION = re.compile(r"(?m)^(local function (\w+)\((?:.*\n)+?end\n)")
+_WORD = re.compile(r"\w+")
 # Redis judges a command only with a valid number of arguments. Those not listed take three.
 _ARGUMENT_COUNTS = {
     **dict.fromkeys(["DEL", "EXISTS", "HGETALL", "HRANDFIELD", "HVALS", "LLEN", "RPOP"], 1),
@@ -113,7 +113,12 @@ def _with_includes(path: str, included: set[str]) -> str:
     if path in included:
         return ""
     included.add(path)
-    return _expanded(files(__package__).joinpath(f"{path}.lua").read_text("utf-8"), included)
+    return _expanded(_code_of(path), included)
+
+
+@cache
+def _code_of(path: str) -> str:
+    return _COMMENT_LINE.sub("", files(__package__).joinpath(f"{path}.lua").read_text("utf-8"))
 
 
 def _expanded(code: str, included: set[str]) -> str:
@@ -128,14 +133,18 @@ def _expanded(code: str, included: set[str]) -> str:
 
 def _without_unused_functions(code: str) -> str:
     """Redis builds every function anew for each call, and Lua allows only 200 names."""
-    code = _COMMENT_LINE.sub("", code)
-    while True:
-        uses = Counter(re.findall(r"\w+", code))
-        unused = [found[0] for found in _FUNCTION.finditer(code) if uses[found[1]] == 1]
-        if not unused:
-            return code
-        for function in unused:
-            code = code.replace(function, "")
+    # From the end, since a function can be used only by the code after it.
+    before, *parts = _FUNCTION.split(code)
+    kept: list[str] = []
+    words: set[str] = set()
+    while parts:
+        after, name, function = parts.pop(), parts.pop(), parts.pop()
+        words.update(_WORD.findall(after))
+        kept.append(after)
+        if name in words:
+            words.update(_WORD.findall(function))
+            kept.append(function)
+    return before + "".join(reversed(kept))
 
 
 def _with_constants(code: str) -> str:

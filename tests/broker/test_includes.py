@@ -20,10 +20,14 @@ def calls_out_of_scope(source, functions):
     return missing
 
 
-def test_each_block_of_the_exchange_includes_what_it_calls():
-    sources = [each.read_text() for each in files("reliable_pubsub.broker").glob("*/*.lua")]
-    functions = set(DEFINITION.findall("".join(sources)))
-    source = Script("exchange/exchange").source
+def test_each_script_and_block_includes_what_it_calls():
+    paths = list(files("reliable_pubsub.broker").glob("*/*.lua"))
+    functions = {name for path in paths for name in DEFINITION.findall(path.read_text())}
+    sources = {name: Script(name).source for name in (f"{p.parent.name}/{p.stem}" for p in paths)}
 
-    assert calls_out_of_scope(source, functions) == set()
-    assert calls_out_of_scope(f"{source}admit_due()\n", functions) == {"admit_due"}
+    missing = {name: calls_out_of_scope(source, functions) for name, source in sources.items()}
+
+    assert {name: found for name, found in missing.items() if found} == {}
+    # That is included only in a block.
+    with_a_mistake = sources["exchange/exchange"] + "admit_due()\n"
+    assert calls_out_of_scope(with_a_mistake, functions) == {"admit_due"}
