@@ -7,6 +7,8 @@ the time at which its entry was admitted, and the channel's era.
 Redis can't know what it has lost. So each process brings, with every call, the furthest mark that
 it has seen confirmed. If Redis lacks that, a new era begins, and no earlier mark holds any more.
 Marks that come from outside, as cursors, are only checked, and never begin an era.
+
+Since all those processes may have ended, a restart of Redis begins an era too. See restarts.lua.
 """
 
 from contextlib import suppress
