@@ -17,7 +17,8 @@ test: $(VENV)/.installed-test
 
 test-quick: $(VENV)/.installed-test
 	$(RUN) tools.testbed.programs redis
-	$(RUN) pytest -n 3 -p tests.support.quick $(ARGS)
+	@# With no cached bytecode, each worker would take seconds to compile the tests.
+	PYTHONDONTWRITEBYTECODE= $(RUN) pytest -n 4 --dist worksteal -p tests.support.quick $(ARGS)
 
 # mypy reads the types of the optional dependencies, which come with the tests'.
 lint: $(VENV)/.installed-test $(VENV)/.installed-lint

@@ -1,16 +1,17 @@
+import gc
 import itertools
 import signal
 
 import pytest
-from django.core.management import call_command
 from django.db import connections
 
 from reliable_pubsub.db import tables
 from reliable_pubsub.outbox.sweeping import background
 from reliable_pubsub.outbox.tables import databases
 from tests.support.marks import skip_or_fail
+from tests.support.migrated import Migrated
 from tests.support.project import Project
-from tests.support.shop import Effect, Shop, connected
+from tests.support.shop import Shop, connected
 from tools.testbed.databases import Postgres, install_mysql_driver, mysql_family
 from tools.testbed.programs import MissingProgram
 from tools.testbed.proxy import Proxy
@@ -25,6 +26,10 @@ def pytest_configure():
     # A script's background jobs ignore SIGINT, and so would every process that the tests start.
     # An ignored signal is inherited, whereas a handled one goes back to its default.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would walk all the modules and tests again.
 
 
 @pytest.fixture(scope="session")
@@ -113,13 +118,16 @@ def database(request, tmp_path):
     return request.getfixturevalue(request.param).create_database(f"t{next(_database_numbers)}")
 
 
+@pytest.fixture(scope="session")
+def migrated(tmp_path_factory):
+    return Migrated(tmp_path_factory.mktemp("migrated"))
+
+
 @pytest.fixture
-def shop(project, database):
+def shop(project, database, migrated):
     """A project whose migrated database is also the `default` one of the test's process."""
     with connected("default", database):
-        call_command("migrate", "reliable_pubsub", verbosity=0)
-        with connections["default"].schema_editor() as editor:
-            editor.create_model(Effect)
+        migrated.fill("default")
         made = Shop(project, database)
         yield made
         background.stop(last_work=0)
@@ -135,11 +143,11 @@ def server(request, database):
 
 
 @pytest.fixture
-def other(shop, tmp_path):
+def other(shop, tmp_path, migrated):
     """A second, migrated database."""
     entry = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(tmp_path / "other.sqlite3")}
     with connected("other", entry):
-        call_command("migrate", "reliable_pubsub", database="other", verbosity=0)
+        migrated.fill("other")
         yield "other"
 
 

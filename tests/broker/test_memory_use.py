@@ -6,6 +6,7 @@ from reliable_pubsub import publish, publish_many
 from reliable_pubsub.broker import inspection, upkeep
 from reliable_pubsub.broker.inspection.servers import describe_servers
 from reliable_pubsub.conf import get_config
+from reliable_pubsub.operations.failures.dead_letters import DeadLetters
 from tests.support.by_hand import HOUR_MS, Puppet, counts, key_names, pubsub
 from tests.support.in_process import burst, connected, dead_letters
 
@@ -23,7 +24,8 @@ def used(client):
     return sum(client.memory_usage(key, samples=0) for key in client.scan_iter(count=10_000))
 
 
-def call_the_gateway(data, depth=20):
+def call_the_gateway(data, depth=4):
+    """A traceback shows three calls of a recursion, so a deeper one would only take longer."""
     if depth:
         return call_the_gateway(data, depth - 1)
     raise ConnectionError(f"order {data['n']} was refused by {'a long address ' * 60}{data['n']}")
@@ -58,12 +60,13 @@ def test_a_failed_message_stays_small_and_has_a_traceback(
 
     row = project.status()
     assert (used(client) - waiting) / (row.dead + row.retrying) < (1200 if is_chained else 900)
-    letters = dead_letters()
-    for letter in letters[1:3]:
+    letters = DeadLetters(get_config().channel("orders"), "main")
+    positions = [letter.position for batch in letters.all() for letter in batch]
+    for letter in map(letters.read, positions[1:3]):
         assert f"order {letter.position - 1} was refused" in letter.report.error
         assert f"order {letter.position - 1} was refused" in letter.report.traceback
         assert "in call_the_gateway" in letter.report.traceback
-    assert len(letters) == (COUNT - 1 if attempts == 1 else 0)
+    assert len(positions) == (COUNT - 1 if attempts == 1 else 0)
 
 
 def test_a_traceback_goes_with_the_last_message_that_has_it(project, client):

@@ -6,10 +6,16 @@ from uuid import uuid4
 import pytest
 
 from tests.support.marks import skip_or_fail
+from tests.support.migrated import Migrating
 from tests.support.shop import Effect, effects, rows
 from tools.testbed.pgbouncer import PgBouncer
 from tools.testbed.programs import MissingProgram
 from tools.testbed.waiting import wait_for
+
+
+@pytest.fixture
+def migrated():
+    return Migrating()
 
 
 @pytest.fixture

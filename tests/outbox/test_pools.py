@@ -8,6 +8,7 @@ from django.db import connections
 from reliable_pubsub import publish
 from tests.outbox import test_durability, test_sweeper, test_timers
 from tests.support.marks import skip_or_fail
+from tests.support.migrated import Migrating
 from tests.support.shop import commit, stored_ids
 from tools.testbed.pgbouncer import PgBouncer
 from tools.testbed.programs import MissingProgram
@@ -24,6 +25,11 @@ def pgbouncer(postgres):
         skip_or_fail(error)
     with pooler:
         yield pooler
+
+
+@pytest.fixture
+def migrated():
+    return Migrating()
 
 
 @pytest.fixture(params=["pgbouncer", "django"])

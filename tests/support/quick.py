@@ -19,6 +19,10 @@ def pytest_runtest_setup(item):
     # Playwright can't be stopped half-way: it would leave its event loop running in this thread.
     if "browser" in item.fixturenames:
         _skip()
+    # These would be skipped anyway, but only after their other fixtures had been set up.
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    if params.get("database") in ("postgres", "mariadb") or item.get_closest_marker("own_redis"):
+        _skip()
 
 
 @pytest.fixture(scope="session", autouse=True)
