@@ -95,6 +95,11 @@ class Tasks:
             logger.exception("A receiver of a signal about the task %s failed.", task_result.id)
 
 
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise ValueError(f"The return value has {size:,} bytes, and MAX_SIZE is {limit:,}.")
+
+
 def _note_success(value: Any, library: libraries.Library, delivery: Delivery, result: Any) -> None:
     """Raise, and so fail the task, if JSON can't hold the value."""
     if value is None:
@@ -102,9 +107,8 @@ def _note_success(value: Any, library: libraries.Library, delivery: Delivery, re
     else:
         value = calls.normalized(value, library)
         delivery.value = _to_json(value)
-        size, limit = len(delivery.value), get_config().channels[delivery.channel].max_size
-        if size > limit:
-            raise ValueError(f"The return value has {size:,} bytes, and MAX_SIZE is {limit:,}.")
+        if len(delivery.value) > len(delivery.body):  # The body was within the limit.
+            _check_size(len(delivery.value), get_config().channels[delivery.channel].max_size)
     finished_at = calls.moment(time.time())
     calls.amend(
         result, status=library.Status.SUCCESSFUL, finished_at=finished_at, _return_value=value

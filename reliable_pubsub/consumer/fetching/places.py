@@ -13,6 +13,7 @@ PREFETCH_BYTES = 16 * 1024 * 1024
 GIVE_BACK_AFTER = 2 * PREFETCH  # Idle peers can start those messages sooner.
 MAX_BATCH = 512
 MAX_ORDERED_BATCH = 200  # Redis does several times the work for each.
+MOST_PREFETCHED_TASKS = 256  # They look as if they ran, and each call costs more for each.
 MOST_LEASED = 4000  # For a batch receiver. Lua can pass only so many values at once.
 
 
@@ -61,6 +62,8 @@ class Places:
         by_size = PREFETCH_BYTES / lane.estimates.size
         # Up to two fetches' worth, so that Redis prepares the next while we run this one.
         prefetch = int(min(2 * MAX_BATCH, by_time, by_size))
+        if lane.channel.result_ttl:
+            prefetch = min(prefetch, MOST_PREFETCHED_TASKS)
         queued = sum([len(each.work.queue) for each in self.queued])
         if queued > prefetch / 2:
             return 0
