@@ -110,7 +110,7 @@ def test_connections_are_few_and_kept(one_attempt, project, server):
     assert effects() == Counter(ids)
     most = 4 + 3  # The workers, the main thread, async receivers' queries, and the relay.
     assert len(sessions(server)) <= most
-    assert len(project.notes("connected")) <= most
+    assert len(project.notes("connected")) <= most + 1  # One look for schedules, at the start.
 
 
 @on_sqlite
