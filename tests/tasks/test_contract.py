@@ -8,7 +8,7 @@ from asgiref.sync import async_to_sync
 from django.db import transaction
 from django.utils import timezone
 
-from reliable_pubsub import InvalidMessage
+from reliable_pubsub import InvalidMessage, cancel
 from tests.support.in_process import connected
 from tests.tasks import samples
 from tests.tasks.library import (
@@ -122,6 +122,19 @@ def test_a_result_has_its_task_as_it_was_enqueued(worker):
     assert calls == ["due"]
 
 
+def test_a_task_that_waits_for_its_time_can_be_cancelled(worker):
+    result = echo.using(run_after=timezone.now() + timedelta(hours=1)).enqueue()
+    assert cancel("tasks:main:default", result.id)
+    with pytest.raises(TaskResultDoesNotExist):
+        result.refresh()
+
+
+def test_keys_become_strings_as_in_json(worker):
+    result = echo.enqueue({1: "a"})
+    worker.run()
+    assert calls == [refreshed(result).return_value] == [{"1": "a"}]
+
+
 def test_times_are_naive_without_use_tz(worker, settings):
     settings.USE_TZ = False
     result = echo.using(run_after=datetime.now() + timedelta(hours=1)).enqueue()
@@ -169,6 +182,19 @@ def test_a_task_commits_with_its_transaction(worker, outbox):
     assert (calls, refreshed(kept).status) == (["kept"], "SUCCESSFUL")
     with pytest.raises(TaskResultDoesNotExist):
         undone.refresh()
+
+
+def test_max_attempts_retries_and_the_result_has_each_attempt(worker, heard):
+    worker.configure(queues={"default": {"MAX_ATTEMPTS": 3}}, RETRY_DELAY=0)
+    mended, hopeless = succeed_on.enqueue(3), succeed_on.enqueue(4)
+    worker.run()
+    assert refreshed(mended).return_value == ["ValueError", "ValueError"]
+    assert (mended.attempts, len(mended.errors)) == (3, 2)
+    assert mended.started_at < mended.last_attempted_at
+    assert (refreshed(hopeless).status, hopeless.attempts) == ("FAILED", 3)
+    assert all("ValueError: not yet" in each.traceback for each in hopeless.errors)
+    ends = [each[2:] for each in heard if each[0] == "task_finished"]
+    assert sorted(ends) == sorted([(mended.id, "SUCCESSFUL"), (hopeless.id, "FAILED")])
 
 
 def test_a_task_that_waits_for_its_retry_is_ready(worker):
