@@ -46,7 +46,7 @@ class TaskBackend(BaseTaskBackend):
 
     def validate_task(self, task: Any) -> None:
         """This runs while apps load, so it can't read RELIABLE_PUBSUB, which may import models."""
-        library = libraries.of_class(type(task))
+        library = libraries.of(task)
         library.Backend.validate_task(self, task)
         if task.priority and self._has_rate_limit(task.queue_name):
             raise library.InvalidTask(
@@ -61,7 +61,7 @@ class TaskBackend(BaseTaskBackend):
         with tracing.enqueuing(data["task"], channel.name) if tracing.enabled() else _NO_SPAN:
             calls.amend(result, id=publish(channel.name, data, at=task.run_after))
         uncommitted.note(channel, result.id, data)
-        libraries.of_class(type(task)).signals.task_enqueued.send(type(self), task_result=result)
+        libraries.of(task).signals.task_enqueued.send(type(self), task_result=result)
         return result
 
     def get_result(self, result_id: str) -> Any:

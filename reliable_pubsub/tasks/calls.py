@@ -41,7 +41,7 @@ read = msgspec.json.Decoder(Call).decode
 
 def begin(task: Any, args: Any, kwargs: Any, alias: str) -> tuple[dict[str, Any], Any]:
     """Return a new Call as the data to publish, and its TaskResult, which has no id yet."""
-    library, now = libraries.of_class(type(task)), time.time()
+    library, now = libraries.of(task), time.time()
     result = library.TaskResult(
         task=task,
         id="",
@@ -77,7 +77,7 @@ def begin(task: Any, args: Any, kwargs: Any, alias: str) -> tuple[dict[str, Any]
 def task_result(
     declared: Any, call: Call, alias: str, id: str, stage: Stage, result: Result
 ) -> Any:
-    library, tries = libraries.of_class(type(declared)), result.tries
+    library, tries = libraries.of(declared), result.tries
     has_ended = bool(tries) and (stage is Stage.SUCCEEDED or stage is Stage.FAILED)
     last_attempted_at = moment(tries[-1].started_at) if tries else None
     made = library.TaskResult(

@@ -34,6 +34,7 @@ class Library:
 
 
 _load = cache(Library)
+_by_class: dict[type, Library] = {}
 
 
 def main() -> Library:
@@ -52,9 +53,10 @@ def in_use() -> list[Library]:
     return [_load(BACKPORT), main()] if has_both else [main()]
 
 
-@cache
-def of_class(task_class: type) -> Library:
-    return next(each for each in in_use() if issubclass(task_class, each.Task))
+def of(task: object) -> Library:
+    if type(task) not in _by_class:
+        _by_class[type(task)] = next(each for each in in_use() if isinstance(task, each.Task))
+    return _by_class[type(task)]
 
 
 def is_task(value: object) -> bool:

@@ -44,10 +44,15 @@ def listed(params: Mapping[str, Any]) -> dict[Any, Any]:
 
 def channels(group: str | None, problems: list[Problem]) -> Iterator[Channel]:
     for alias, params in getattr(settings, "TASKS", {}).items():
-        backend = _class_if_ours(params.get("BACKEND", ""))
-        if backend is None:
+        where, path = f"TASKS[{alias!r}]", params.get("BACKEND", "")
+        try:
+            backend = import_string(path)
+        except ImportError as error:
+            if path.startswith(f"{__package__}."):  # Any other is for its own library to report.
+                problems.append(("E002", f"{where} has a BACKEND that can't be loaded: {error}."))
             continue
-        where = f"TASKS[{alias!r}]"
+        if not getattr(backend, "is_reliable_pubsub", False):
+            continue
         if problem := _problem(alias, params, group):
             problems.append(("E002", f"{where} {problem}"))
             continue
@@ -70,14 +75,6 @@ def _with_defaults(chosen: dict[str, Any]) -> dict[str, Any]:
         "retry_max_delay": max(Channel.retry_max_delay, chosen.get("retry_delay", 0)),
     }
     return defaults | chosen
-
-
-def _class_if_ours(path: str) -> Any:
-    try:
-        backend = import_string(path)
-    except ImportError:  # Django reports that itself, once the back end is used or checked.
-        return None
-    return backend if getattr(backend, "is_reliable_pubsub", False) else None
 
 
 def _problem(alias: str, params: Mapping[str, Any], group: str | None) -> str | None:

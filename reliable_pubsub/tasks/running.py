@@ -63,11 +63,11 @@ class Tasks:
                 raise exception  # Django's own receiver logs sys.exc_info().
             except BaseException:
                 exception.__traceback__ = traceback
-                self._send(libraries.of_class(type(task)).signals.task_finished, task_result)
+                self._send(libraries.of(task).signals.task_finished, task_result)
 
     def _run(self, task: Any, call: Call, delivery: Delivery, **kwargs: Any) -> Any:
         """Return an awaitable for an async task, which the consumer runs on its event loop."""
-        library = libraries.of_class(type(task))
+        library = libraries.of(task)
         tries = [*results.earlier_tries(delivery), Try(results.this_worker(), time.time())]
         so_far = Result(_NO_BODY, tries)
         result = calls.task_result(task, call, self._alias, delivery.id, Stage.RUNNING, so_far)

@@ -108,6 +108,14 @@ def test_pause_pauses_the_queue_at_no_cost_in_attempts(on_redis):
     assert (calls, result.attempts) == (["called"] * 2, 1)
 
 
+def test_a_rate_limit_holds_tasks_back(on_redis):
+    on_redis.configure(RATE_LIMIT="2/s")
+    first, _, third = results = [echo.enqueue() for _ in range(3)]
+    on_redis.run()
+    assert {status_of(each) for each in results} == {"SUCCESSFUL"}
+    assert third.started_at - first.started_at >= timedelta(seconds=0.9)
+
+
 def test_a_timer_in_redis_keeps_its_result_as_it_falls_due(on_redis):
     on_redis.configure(OUTBOX=False, MAX_ATTEMPTS=2, RETRY_DELAY=3600)
     result = fail.using(run_after=timezone.now() + timedelta(seconds=0.2)).enqueue()

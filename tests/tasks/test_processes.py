@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from reliable_pubsub.tasks import declared
 from tests.support.in_process import dead_letters
-from tests.support.shop import on_postgres, on_sqlite
+from tests.support.shop import on_servers, on_sqlite
 from tests.tasks.library import BACKEND
 from tools.testbed.ports import free_port
 from tools.testbed.waiting import wait_for
@@ -88,13 +88,14 @@ def test_a_task_survives_a_kill_and_then_a_deploy_that_cuts_it_short(jobs, proje
     assert (project.counts(), result.errors) == ({result.id: 1}, [])
 
 
-@on_postgres
+@on_servers
 def test_committed_tasks_survive_a_flush_of_redis(jobs, project, redis):
-    work = jobs().work
+    work = jobs(OPTIONS={"DB_LOG": True}).work
     with transaction.atomic():
         results = [work.using(priority=n).enqueue() for n in (-1, 0, 1)]
         soon = timezone.now() + timedelta(seconds=0.5)
         results.append(work.using(run_after=soon).enqueue())
+        assert [work.get_result(each.id) for each in results] == results
     with transaction.atomic():
         work.enqueue()
         transaction.set_rollback(True)

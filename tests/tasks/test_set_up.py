@@ -39,6 +39,7 @@ def problems():
         ({"OPTIONS": {"RESULT_TTL": -1}}, "E002 TASKS['default']['OPTIONS']['RESULT_TTL'] must"),
         ({"QUEUES": {"a": {"DB_LOG": 3}}}, "E002 TASKS['default']['QUEUES']['a']['DB_LOG'] must"),
         ({"QUEUES": {"a": None}}, "E002 TASKS['default']['QUEUES']['a'] must be a dict"),
+        ({"BACKEND": f"{BACKEND}s"}, "E002 TASKS['default'] has a BACKEND that can't be loaded"),
         ({"QUEUES": "mail"}, "E002 TASKS['default'] must have a list or a dict as its QUEUES"),
         ({"QUEUES": ["a:high"]}, "E002 TASKS['default'] has a name that must be"),
     ],
