@@ -38,7 +38,7 @@ WEB_SERVER = """
         if "reliable_pubsub_timer" in sql and sql.startswith("UPDATE") and is_open("freeze"):
             os.remove("gate-freeze")
             note(None, "freezing")
-            os.kill(os.getpid(), signal.SIGSTOP)
+            signal.raise_signal(signal.SIGSTOP)  # After os.kill(), this thread could run on.
         return execute(sql, *more)
 
     @receiver(connection_created)
