@@ -24,6 +24,8 @@ from .group_view import FAILED, TITLES
 
 Context = dict[str, Any]
 CAUSES_SHOWN = 5
+# These troubles are told once. On every row, they would hide which rows are in trouble now.
+OF_NO_ROW = ("data_lost", "schedules")
 
 
 class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
@@ -102,8 +104,7 @@ class DashboardAdmin(PageAdmin):
         if row.outbox and request.user.has_perm("reliable_pubsub.view_outboxmessage"):
             urls["outbox"] = self.link("outboxmessage_changelist", channel=row.channel)
         level = None
-        # A loss is past, and is told once. It would hide which rows are in trouble now.
-        if troubles := [each for each in row.troubles if each.kind != "data_lost"]:
+        if troubles := [each for each in row.troubles if each.kind not in OF_NO_ROW]:
             level = "warned" if troubles[0].is_warning else "troubled"  # The worst comes first.
         return {
             "status": row,

@@ -117,6 +117,9 @@ def test_status_and_the_dashboard_show_the_last_and_the_next_tick(shop, settings
     deploy(shop, {"<b>report": nightly, "beat": often(interval=60_000)})
     assert "'<b>report', 'beat' won't tick until a consumer starts" in pubsub("health")
     assert re.search(r"beat +every 60 s +channel orders +- +not started", pubsub("status"))
+    page = staff("view_dashboard").get(DASHBOARD)
+    assert "pubsub-trouble warned" in page.text
+    assert 'class="warned"' not in page.text  # It is no channel's trouble.
 
     for hour in (12, 18):
         with monkeypatch.context() as patch:
@@ -131,6 +134,7 @@ def test_status_and_the_dashboard_show_the_last_and_the_next_tick(shop, settings
     )
     page = staff("view_dashboard").get(DASHBOARD)
     assert "<b>report" not in page.text
+    assert "are overdue by up to" in page.text
     for text in (text_of(page), pubsub("status"), pubsub("ticks")):
         assert row.replace(" ", "") in text.replace(" ", "")
     assert json.loads(pubsub("ticks", "--json"))[1] == {
