@@ -10,7 +10,7 @@ from importlib.metadata import version
 
 import psutil
 
-from tools.benchmarks.contenders import ENTRIES
+from tools.benchmarks.contenders import ENTRIES, TASKS_PYTHON
 from tools.benchmarks.measure import Result
 from tools.testbed.programs import MissingProgram, find
 
@@ -57,8 +57,17 @@ def environment() -> str:
     software += [f"{name} {version(name)}" for name in _PACKAGES]
     return (
         f"Hardware: {os.cpu_count()} cores ({_processor()}), {memory:.0f} GiB, "
-        f"{platform.system()}.\n\nSoftware: {', '.join(software)}."
+        f"{platform.system()}.\n\nSoftware: {', '.join(software)}.{_software_for_tasks()}"
     )
+
+
+def _software_for_tasks() -> str:
+    if not TASKS_PYTHON.exists():
+        return ""
+    listed = _output(str(TASKS_PYTHON), "-m", "pip", "list", "--format=freeze")
+    found = re.findall(r"(?im)^(django(?:-vtasks|-tasks-db)?)==(\S+)", listed)
+    python = _output(str(TASKS_PYTHON), "--version").strip()
+    return f" For the measures of tasks: {', '.join([python, *map(' '.join, found)])}."
 
 
 def _processor() -> str:

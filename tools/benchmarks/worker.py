@@ -14,7 +14,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from tools.benchmarks.contenders import ENTRIES
+from tools.benchmarks.contenders import ENTRIES, TASKS_PYTHON
 from tools.benchmarks.contenders.base import Contender
 from tools.benchmarks.job import TURNS, Job
 from tools.benchmarks.ledger import Ledger
@@ -151,15 +151,14 @@ ACTIONS: dict[str, Callable[[Contender], Any]] = {
 
 
 def move_to_django_6() -> None:
-    """Become the same worker in the environment that `make bench` has made beside this one."""
-    if sys.prefix.endswith("-tasks"):
+    """Become the same worker in the environment of the tasks' back ends."""
+    if Path(sys.executable) == TASKS_PYTHON:
         return
-    python = Path(f"{sys.prefix}-tasks", "bin", "python")
-    if not python.exists():
+    if not TASKS_PYTHON.exists():
         sys.exit(
-            f"{python} is missing. `make bench` installs it, if it finds Python 3.12 or later."
+            f"{TASKS_PYTHON} is missing. `make bench` installs it, given Python 3.12 or later."
         )
-    os.execv(python, [str(python), *sys.orig_argv[1:]])
+    os.execv(TASKS_PYTHON, [str(TASKS_PYTHON), *sys.orig_argv[1:]])
 
 
 def main(action: str, encoded_job: str, result_file: str) -> None:

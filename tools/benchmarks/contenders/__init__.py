@@ -1,9 +1,14 @@
 """Who is measured. A contender's module is imported only in its own worker processes."""
 
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 from pkgutil import resolve_name
 
 from tools.benchmarks.contenders.base import Contender
+
+# `make bench` makes this environment beside the main one, from requirements-tasks.txt.
+TASKS_PYTHON = Path(f"{sys.prefix.removesuffix('-tasks')}-tasks", "bin", "python")
 
 
 @dataclass(frozen=True)
@@ -11,7 +16,7 @@ class Entry:
     label: str
     path: str
     share: float = 1  # Of a measure's messages: slow contenders get fewer.
-    needs_django_6: bool = False  # It runs in the environment of requirements-tasks.txt.
+    needs_django_6: bool = False  # It runs on TASKS_PYTHON.
 
     def load(self) -> type[Contender]:
         contender: type[Contender] = resolve_name(f"{__name__}.{self.path}")
