@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import count
 from time import monotonic
 
@@ -31,7 +31,7 @@ from .supervising import hang_timer
 from .supervising.hang_timer import HangTimer
 from .supervising.stalls import Stalls
 from .supervising.watchdog import Watchdog
-from .threads import spawn
+from .threads import spawn, switching_quickly
 
 STUCK_AFTER = 60.0
 LEAVING_PATIENCE = 10.0
@@ -68,6 +68,8 @@ class Consumer:
         self.channels: Sequence[Channel] = list(dict.fromkeys(each.channel for each in routes))
         self._routes = routes
         self._is_burst = burst
+        # Redis has several times more to do for a task, with its result, than for a message.
+        self._switches_quickly = concurrency == 1 and any(each.result_ttl for each in self.channels)
         self._meter = meter
         self._on_ready = on_ready
         self._on_alive = on_alive
@@ -96,7 +98,8 @@ class Consumer:
 
     def run(self) -> int:
         """Consume until stopped or, in a burst, until nothing is ready. Return the exit code."""
-        with self._watchdog.waker.catching_signals():
+        switching = switching_quickly() if self._switches_quickly else nullcontext()
+        with self._watchdog.waker.catching_signals(), switching:
             watchdog = spawn("watchdog", self._watchdog.run)
             try:
                 health.return_pooled()
