@@ -1,12 +1,11 @@
 """The class that TASKS names."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ..conf import Channel, get_config
+from ..conf import Channel, Config, get_config
 from ..content.identity import checked_id
 from ..content.results import untried
 from ..operations import results
@@ -20,11 +19,9 @@ if TYPE_CHECKING:
 else:
     BaseTaskBackend = libraries.main().Backend
 
-_NO_SPAN = nullcontext()
-
 
 class TaskBackend(BaseTaskBackend):
-    """Django makes one for each thread and async context, so it keeps nothing of its own."""
+    """Django makes one for each thread and async context, so making one is cheap."""
 
     supports_defer = True
     supports_async_task = True
@@ -35,6 +32,7 @@ class TaskBackend(BaseTaskBackend):
     def __init__(self, alias: str, params: dict[str, Any]) -> None:
         super().__init__(alias, params)
         self._params = params
+        self._last: tuple[Any, Config, tuple[libraries.Library, Channel]] | None = None
 
     @classmethod
     def functions(cls, alias: str) -> Tasks:
@@ -55,13 +53,16 @@ class TaskBackend(BaseTaskBackend):
         declared.note(task)
 
     def enqueue(self, task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        self.validate_task(task)
-        data, result = calls.begin(task, args, kwargs, self.alias)
-        channel = self._channel_of(task)
-        with tracing.enqueuing(data["task"], channel.name) if tracing.enabled() else _NO_SPAN:
-            calls.amend(result, id=publish(channel.name, data, at=task.run_after))
-        uncommitted.note(channel, result.id, data)
-        libraries.of(task).signals.task_enqueued.send(type(self), task_result=result)
+        library, channel = self._prepare(task)
+        data = calls.data_of(task, args, kwargs, library)
+        if tracing.enabled():
+            with tracing.enqueuing(data["task"], channel.name):
+                id = publish(channel.name, data, at=task.run_after)
+        else:
+            id = publish(channel.name, data, at=task.run_after)
+        uncommitted.note(channel, id, data)
+        result = calls.new_task_result(task, data, self.alias, id, library)
+        library.signals.task_enqueued.send(type(self), task_result=result)
         return result
 
     def get_result(self, result_id: str) -> Any:
@@ -86,11 +87,17 @@ class TaskBackend(BaseTaskBackend):
             raise self._own_library().DoesNotExist(text)
         return calls.task_result(task, call, self.alias, result_id, *outcome)
 
-    def _channel_of(self, task: Any) -> Channel:
-        config = get_config()
-        queue = task.queue_name if self.queues else queues.DEFAULT
-        rank = queues.rank_of(task.priority)
-        return config.channel(queues.channel_name(self.alias, config.group, queue, rank))
+    def _prepare(self, task: Any) -> tuple[libraries.Library, Channel]:
+        """Validate the task and find its channel. Tasks are frozen, so a loop does that once."""
+        config, last = get_config(), self._last  # Threads of one async context share an instance.
+        if not (last and last[0] is task and last[1] is config):
+            self.validate_task(task)
+            queue = task.queue_name if self.queues else queues.DEFAULT
+            name = queues.channel_name(
+                self.alias, config.group, queue, queues.rank_of(task.priority)
+            )
+            last = self._last = task, config, (libraries.of(task), config.channel(name))
+        return last[2]
 
     def _has_rate_limit(self, queue: str) -> bool:
         """Each channel has a limit of its own, so such a queue must keep to one."""

@@ -39,29 +39,13 @@ class Call(msgspec.Struct):
 read = msgspec.json.Decoder(Call).decode
 
 
-def begin(task: Any, args: Any, kwargs: Any, alias: str) -> tuple[dict[str, Any], Any]:
-    """Return a new Call as the data to publish, and its TaskResult, which has no id yet."""
-    library, now = libraries.of(task), time.time()
-    result = library.TaskResult(
-        task=task,
-        id="",
-        status=library.Status.READY,
-        enqueued_at=moment(now),
-        started_at=None,
-        last_attempted_at=None,
-        finished_at=None,
-        args=None,
-        kwargs=None,
-        backend=alias,
-        errors=[],
-        worker_ids=[],
-    )
-    amend(result, args=normalized(args, library), kwargs=normalized(kwargs, library))
+def data_of(task: Any, args: Any, kwargs: Any, library: libraries.Library) -> dict[str, Any]:
+    """Return a new Call as the data to publish. Raise TypeError for what JSON can't hold."""
     data = {
         "task": task.module_path,
-        "args": result.args,
-        "kwargs": result.kwargs,
-        "enqueued_at": now,
+        "args": normalized(args, library),
+        "kwargs": normalized(kwargs, library) if kwargs else {},
+        "enqueued_at": time.time(),
     }
     if task.queue_name != DEFAULT:
         data["queue"] = task.queue_name
@@ -71,7 +55,28 @@ def begin(task: Any, args: Any, kwargs: Any, alias: str) -> tuple[dict[str, Any]
         data["takes_context"] = True
     if task.run_after:
         data["run_after"] = _aware(task.run_after).timestamp()
-    return data, result
+    return data
+
+
+def new_task_result(
+    task: Any, data: dict[str, Any], alias: str, id: str, library: libraries.Library
+) -> Any:
+    made = library.TaskResult(
+        task=task,
+        id=id,
+        status=library.Status.READY,
+        enqueued_at=moment(data["enqueued_at"]),
+        started_at=None,
+        last_attempted_at=None,
+        finished_at=None,
+        args=None,
+        kwargs=None,
+        backend=alias,
+        errors=[],
+        worker_ids=[],
+    )
+    amend(made, args=data["args"], kwargs=data["kwargs"])  # They are normalized already.
+    return made
 
 
 def task_result(

@@ -153,6 +153,11 @@ def test_unknown_and_mismatched_results(worker):
 def test_queues_are_checked_unless_the_list_is_empty(worker):
     with pytest.raises(InvalidTask, match="not valid"):
         echo.using(queue_name="other")
+    for_mail = echo.using(queue_name="mail")
+    for_mail.enqueue()
+    worker.configure(queues=["default"])
+    with pytest.raises(InvalidTask, match="not valid"):
+        for_mail.enqueue()
     worker.configure(queues=[])
     result = echo.using(queue_name="any name").enqueue("run")
     worker.run()
