@@ -5,7 +5,7 @@
 
 -- Returns the kind of lease for a message that joins a key's queue now, or nil if it must be parked.
 local function kind_at_end_of_queue(batch, group, key, follow)
-  local last = tonumber(call('LINDEX', group.queue .. key, '-1'))
+  local last = tonumber(redis.call('LINDEX', group.queue .. key, '-1'))
   if not last then return PLAIN end
   local last_kind = batch.leased[last]
   if follow and last_kind and last_kind <= PLAIN then return FOLLOWER end
@@ -19,10 +19,11 @@ local function enqueue(batch, group, entries, positions, follow)
     local kind = kind_of_next[key]
     if not queued[key] then
       kind = kind_at_end_of_queue(batch, group, key, follow)
-      queued[key] = {}
+      queued[key] = {text}
       if follow and kind then kind_of_next[key] = FOLLOWER end
+    else
+      table.insert(queued[key], text)
     end
-    table.insert(queued[key], text)
     if kind == PLAIN then heads[#heads + 1], heads[#heads + 2] = text, key end
     if kind then hand_out(batch, positions[i], kind, entry) else parked[#parked + 1] = text end
   end

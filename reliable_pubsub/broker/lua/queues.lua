@@ -25,19 +25,20 @@ end
 -- Takes a head off its queue, with the followers right behind it that are `done`, of which there
 -- are at most `most`. The next becomes the head, and is made ready unless it is `leased`.
 -- Returns the followers that were taken off, and whether a message has become ready.
+-- It may run for every message, so it spells its own numbers: see calls.lua.
 local function advance(group, head, key, done, most, leased)
   local queue, passed = group.queue .. key, {}
-  local behind = call('LRANGE', queue, 1, most + 1)
+  local behind = redis.call('LRANGE', queue, '1', format('%d', most + 1))
   for _, text in ipairs(behind) do
     if not done[tonumber(text)] then break end
     passed[#passed + 1] = tonumber(text)
   end
-  call('LTRIM', queue, #passed + 1, '-1')
-  call('HDEL', group.heads, head)
+  redis.call('LTRIM', queue, format('%d', #passed + 1), '-1')
+  redis.call('HDEL', group.heads, format('%d', head))
 
   local next_head = behind[#passed + 1]
   if not next_head then return passed, false end
-  call('HSET', group.heads, next_head, key)
+  redis.call('HSET', group.heads, next_head, key)
   if leased[tonumber(next_head)] then return passed, false end
   call('ZREM', group.parked, next_head)
   make_ready(group, next_head)
