@@ -7,7 +7,6 @@
 -- KEYS: after the channel's own, each message's processed key, if the script is to look there.
 --#include lua/ids
 --#include lua/append
---#include lua/wake
 
 for i = 1, #ARGV do args.messages[i].body = ARGV[i] end
 
@@ -60,8 +59,9 @@ end
 -- Appends the `prompt` messages to the stream, and remembers the ids of those `to_remember`.
 local function store(prompt, to_remember)
   local added_before = channel.added
-  if prompt[1] then
-    append(prompt, args.echo)
+  if prompt[1] then append(prompt, args.echo) end
+  if prompt[1] and channel.has_idle_consumer then
+    --#include lua/wake
     wake()
   end
   remember_ids(to_remember)

@@ -87,7 +87,7 @@ MEASURES = (
     _measure("drain-one-key", "Drain, all on one ordering key", drain, 0.3, **_ONE_KEY),
     _measure("drain-async", "Drain into an async receiver", drain, 0.5, receiver="async_no_op"),
     _measure("drain-metrics", "Drain with --metrics-port", drain, 0.7, metrics=True),
-    _measure("drain-real", "Drain real events", drain, 1.1, real=True),
+    _measure("drain-real", "Drain real events", drain, 1.2, real=True),
     _measure("drain-threads", "Drain on 8 threads", drain, 0.7, concurrency=8),
     _measure(
         *("drain-coroutines", "Drain on 100 coroutines", drain, 0.5),
@@ -104,7 +104,7 @@ MEASURES = (
         (script_target(),),
     ),
     *(_measure(f"drain-{n}", f"Drain messages {t}", drain, **f) for n, (t, f) in _EXTRAS.items()),
-    _measure("publish-real", "Publish real events", publish, 0.9, real=True),
+    _measure("publish-real", "Publish real events", publish, 1, real=True),
     _measure(
         "publish-later", "Publish with a delay, with OUTBOX off", publish, **_DELAYED_IN_REDIS
     ),
@@ -112,7 +112,7 @@ MEASURES = (
         _measure(f"publish-{name}", f"Publish messages {title}", publish, **fields)
         for name, (title, fields) in _EXTRAS.items()
     ),
-    _measure("apublish", "apublish(), one at a time", publish, 0.6, action="apublish", tasks=1),
+    _measure("apublish", "apublish(), one at a time", publish, 0.7, action="apublish", tasks=1),
     _measure("apublish-100", "apublish() from 100 tasks", publish, 3, action="apublish", tasks=100),
     Measure("publish-gaps", "Publish now and then, with 1 ms of delay", publish_with_gaps, BOTH),
     Measure(
@@ -126,7 +126,7 @@ MEASURES = (
         "Publish to receiver at 50 a second",
         partial(latency, pace=50, messages=150),
         BOTH,
-        (Target("Ratio to the bare loop's median", MEDIAN, "≤", 1.6, ("bare",)),),
+        (Target("Ratio to the bare loop's median", MEDIAN, "≤", 1.5, ("bare",)),),
     ),
     Measure(
         "replay",

@@ -82,7 +82,7 @@ MEASURES = (
         drain,
         EVERYONE,
         (
-            Target("Ratio to the bare loop", RATE, "≥", 1.2, ("bare",)),
+            Target("Ratio to the bare loop", RATE, "≥", 1.3, ("bare",)),
             Target("Ratio to FastStream's batches", RATE, "≥", 2, ("faststream-batch",)),
             Target("Ratio to the fastest per-message peer", RATE, "≥", 20, PER_MESSAGE_PEERS),
         ),
@@ -93,7 +93,7 @@ MEASURES = (
         publish,
         PUBLISHERS,
         (
-            Target("Ratio to a bare XADD", RATE, "≥", 0.9, ("bare",)),
+            Target("Ratio to a bare XADD", RATE, "≥", 1, ("bare",)),
             Target("Ratio to the fastest peer", RATE, ">", 1, PUBLISHING_PEERS),
         ),
     ),
