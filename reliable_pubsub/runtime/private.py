@@ -57,6 +57,15 @@ def commit_callbacks(connection: Any) -> list[Function]:
     return [function for _, function, _ in connection.run_on_commit]
 
 
+def count_commit_callbacks(connection: Any) -> int:
+    return len(connection.run_on_commit)
+
+
+def has_commit_callback(connection: Any, function: Function, index: int) -> bool:
+    """A rollback drops only the latest callbacks, so one that is left keeps its index."""
+    return any(each == function for _, each, _ in connection.run_on_commit[index : index + 1])
+
+
 def commit_epoch(connection: Any) -> object:
     """
     Return an object that stays the same until the next commit or rollback, of a savepoint too.

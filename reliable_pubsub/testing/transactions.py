@@ -20,6 +20,7 @@ class Transaction:
             alias = min(aliases, key=lambda each: not _own_blocks(each))
             self._connection, self._blocks = connections[alias], _own_blocks(alias)
             with transaction.atomic(alias, savepoint=False):  # In case autocommit is just off.
+                self._index = private.count_commit_callbacks(self._connection)
                 transaction.on_commit(self._commit, alias)
 
     def _commit(self) -> None:
@@ -28,7 +29,9 @@ class Transaction:
     @property
     def stands(self) -> bool:
         """It has not been rolled back, which would have dropped the callback."""
-        return self._committed or self._commit in private.commit_callbacks(self._connection)
+        if self._committed:
+            return True
+        return private.has_commit_callback(self._connection, self._commit, self._index)
 
     @property
     def is_another_threads(self) -> bool:

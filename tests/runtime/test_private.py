@@ -122,6 +122,9 @@ def test_commit_callbacks_can_be_listed_and_wrapped(transactional_db):
             transaction.on_commit(print)
             transaction.set_rollback(True)
         assert private.commit_callbacks(connection) == [calls.clear]
+        assert private.count_commit_callbacks(connection) == 1
+        assert private.has_commit_callback(connection, calls.clear, 0)
+        assert not private.has_commit_callback(connection, print, 1)
         private.wrap_commit_callbacks(connection, lambda function: lambda: calls.append(function))
     assert calls == [calls.clear]
 

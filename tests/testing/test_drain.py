@@ -254,3 +254,28 @@ def test_a_retry_runs_what_is_still_owed_under_its_new_name(connect):
     drain(advance=1)
 
     assert calls == ["mail", "sync"]
+
+
+def test_a_message_is_not_compared_with_all_the_earlier_callbacks_of_its_test():
+    """A TestCase never clears them, so a long `advance` would take quadratic time."""
+    comparisons = []
+
+    class Earlier:
+        def __call__(self):
+            pass
+
+        def __eq__(self, other):
+            comparisons.append(other)
+            return False
+
+        __hash__ = None
+
+    transaction.on_commit(Earlier())
+    with suppress(KeyError), transaction.atomic():
+        publish("mail", "rolled back")
+        raise KeyError
+    publish("mail", "in its place")
+
+    with connected(lambda **kwargs: None, sender="mail"):
+        assert data_of(drain()) == ["in its place"]
+    assert comparisons == []
