@@ -103,8 +103,14 @@ class Config:
         try:
             return self.channels[name]
         except (KeyError, TypeError):
-            advice = values.nearest(name, self.channels)
+            advice = self._advice_on(name)
             raise error(f"{name!r} is not in RELIABLE_PUBSUB['CHANNELS']. {advice}") from None
+
+    def _advice_on(self, name: str) -> str:
+        ranks = [each.name for each in self.channels.values() if each.queue and each.queue == name]
+        if ranks:
+            return f"It is a queue of tasks, whose channels are {', '.join(map(repr, ranks))}."
+        return values.nearest(name, self.channels)
 
     def select(self, *names: str) -> list[Channel]:
         """Return the named channels or, with no names, all."""

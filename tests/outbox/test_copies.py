@@ -66,7 +66,7 @@ def test_staging_holds_productions_rows_while_its_own_flow(shop, production, sta
     with pytest.raises(CommandError, match="604 rows and timers are held"):
         pubsub("health")
 
-    assert pubsub("outbox", "clear", answer="y").out.endswith("Deleted 604.\n")
+    assert pubsub("outbox", "clear", answer="y").out.endswith("Deleted 604 held rows and timers.\n")
     assert (stored_ids(), rows(), scheduled_ids()) == (own, [], [])
     assert pubsub("health").out == "Healthy.\n"
 
@@ -74,7 +74,7 @@ def test_staging_holds_productions_rows_while_its_own_flow(shop, production, sta
 def test_adopting_sends_each_group_what_it_had_not_finished(shop, production, staging):
     finished, unfinished, timer = production
 
-    assert pubsub("outbox", "adopt", "--noinput").out == "Adopted 604.\n"
+    assert pubsub("outbox", "adopt", "--noinput").out == "Adopted 604 held rows and timers.\n"
 
     assert Puppet().finish_all() == [*unfinished, timer]
     assert Puppet(group="stopped").finish_all() == [*finished, *unfinished, timer]
@@ -92,7 +92,7 @@ def test_a_held_timer_can_be_cancelled_and_stays_held_through_a_loss(shop, produ
 
         assert cancel("orders", "timer")
 
-        assert pubsub("outbox", "adopt", "--noinput").out == "Adopted 603.\n"
+        assert pubsub("outbox", "adopt", "--noinput").out == "Adopted 603 held rows and timers.\n"
 
 
 def test_a_new_address_for_redis_alone_needs_no_command(shop, production):

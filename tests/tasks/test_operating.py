@@ -5,7 +5,7 @@ import re
 from datetime import timedelta
 
 import pytest
-from django.core.management import call_command
+from django.core.management import CommandError, call_command
 from django.utils import timezone
 
 from reliable_pubsub import publish, recover_lost_messages
@@ -144,3 +144,9 @@ def test_another_group_on_the_same_redis_sees_neither_tasks_nor_results(on_redis
     project.configure()
     on_redis.run()
     assert calls == ["other's", "main's"]
+
+
+def test_a_command_that_is_given_a_queues_name_names_its_channels(on_redis):
+    channels = "'tasks:main:mail:high', 'tasks:main:mail', 'tasks:main:mail:low'"
+    with pytest.raises(CommandError, match=f"a queue of tasks, whose channels are {channels}.$"):
+        pubsub("dead", "list", "mail")

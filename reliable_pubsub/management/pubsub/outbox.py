@@ -67,13 +67,13 @@ def _relay_once(command: PubSubCommand) -> None:
 def adopt(command: PubSubCommand, options: Options) -> None:
     """Send the held rows, and let the held timers fire, in the other installation's place."""
     channels = _confirmed(command, options, "Send {} of another installation from here?")
-    command.say(f"Adopted {bursts.act(channels, copies.adopt):,}.")
+    command.say(f"Adopted {bursts.act(channels, copies.adopt):,} held rows and timers.")
 
 
 def clear(command: PubSubCommand, options: Options) -> None:
     """Delete the held rows and timers, as on a staging copy of production."""
     channels = _confirmed(command, options, "Delete {} of another installation for good?")
-    command.say(f"Deleted {bursts.act(channels, copies.clear):,}.")
+    command.say(f"Deleted {bursts.act(channels, copies.clear):,} held rows and timers.")
 
 
 def _confirmed(command: PubSubCommand, options: Options, question: str) -> list[Channel]:

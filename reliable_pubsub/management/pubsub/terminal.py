@@ -93,7 +93,7 @@ def agrees(command: PubSubCommand, question: str) -> bool:
         raise CommandError(CANCELLED) from None
     except (EOFError, RuntimeError):  # Standard input is empty, or closed.
         raise CommandError(
-            "There was no answer, so nothing changed. --noinput doesn't ask."
+            "There was no answer, so nothing changed. Pass --noinput to skip the question."
         ) from None
 
 

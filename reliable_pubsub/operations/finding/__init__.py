@@ -223,11 +223,11 @@ class _Trail:
             yield "It may be on the backup list, which can't be read."
         elif waiting:
             yield f"It may be on the backup list, which holds {counted(waiting, 'message')}."
-        yield f"A cancelled one is known for {age(channel.dedup_ttl)}."
+        yield f"A cancelled message would be remembered for {age(channel.dedup_ttl)}."
         if self._database_is_down:
             yield "The database can't be read, so it may be in the outbox or the log."
         elif channel.db_log:
-            yield "The log of processed messages lacks it too, as far as that is not pruned."
+            yield "DB_LOG has no row for it either, though `pubsub prune` may have deleted one."
 
     def _read_outboxes(self) -> tuple[list[Timer], list[tuple[Entry, bool]]]:
         """Return the id's timers and marks; and its rows, each with whether Redis has it."""
