@@ -22,7 +22,7 @@ from tests.support.shop import end_sessions, on_postgres, threads
 
 
 def test_no_other_module_uses_a_private_name_of_a_library():
-    of_python = {"_exit", "_current_frames", "_actions", "_SubParsersAction", "_replace"}
+    of_python = {"_exit", "_current_frames", "_actions", "_SubParsersAction", "_replace", "_fields"}
     documented_by_django = {"_meta", "_base_manager"}
     our_own = {"_add", "_by_name", "_triggers"}
     allowed = of_python | documented_by_django | our_own
