@@ -22,7 +22,7 @@ from tests.support.shop import end_sessions, on_postgres, threads
 
 
 def test_no_other_module_uses_a_private_name_of_a_library():
-    of_python = {"_exit", "_current_frames", "_actions", "_SubParsersAction", "_replace"}
+    of_python = {"_exit", "_current_frames", "_actions", "_SubParsersAction", "_replace", "_fields"}
     documented_by_django = {"_meta", "_base_manager"}
     our_own = {"_add", "_by_name", "_triggers"}
     allowed = of_python | documented_by_django | our_own
@@ -122,6 +122,9 @@ def test_commit_callbacks_can_be_listed_and_wrapped(transactional_db):
             transaction.on_commit(print)
             transaction.set_rollback(True)
         assert private.commit_callbacks(connection) == [calls.clear]
+        assert private.count_commit_callbacks(connection) == 1
+        assert private.has_commit_callback(connection, calls.clear, 0)
+        assert not private.has_commit_callback(connection, print, 1)
         private.wrap_commit_callbacks(connection, lambda function: lambda: calls.append(function))
     assert calls == [calls.clear]
 
