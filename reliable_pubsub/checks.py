@@ -13,7 +13,7 @@ from .conf import Channel, Config, Problem, SettingsError, classes, get_config
 from .conf.environment import PRODUCTION, pinned
 from .conf.values import nearest, signature
 from .consumer import routes
-from .content.equality import losses
+from .content.bodies.equality import losses
 from .db.tables import VENDORS, aliases_in_use, is_dummy
 from .transport import location
 

@@ -8,7 +8,7 @@ import msgspec
 
 from ..broker.releases import Post, Release
 from ..conf import Channel
-from ..content import events
+from ..content.bodies import events
 from ..content.records import Delivery
 from ..content.results import Result
 from ..signals import Batching, ChannelSignal, Receiver, batch_received, message_received

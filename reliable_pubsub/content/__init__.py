@@ -1,1 +1,1 @@
-"""Bodies, ids and ordering keys, and the records that carry them."""
+"""A message's id, ordering key and times, and the records that carry it. bodies/ has its data."""

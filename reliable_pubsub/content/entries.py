@@ -9,9 +9,10 @@ import msgspec
 from ..conf import Channel, get_config, values
 from ..exceptions import InvalidMessage
 from ..telemetry.log import describe
-from . import codec, identity
+from . import identity
+from .bodies import codec
+from .bodies.structure import unwrap_lazy
 from .records import Details, Entry
-from .structure import unwrap_lazy
 
 MAX_HEADERS_SIZE = 16 * 1024
 

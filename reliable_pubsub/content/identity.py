@@ -13,10 +13,10 @@ import msgspec
 from ..conf import Channel, get_config
 from ..conf.options import Rule
 from ..telemetry.log import about, describe, logger
-from . import codec
-from .reading import json_reader
-from .structure import unwrap_lazy
-from .unlisted import Unlisted
+from .bodies import codec
+from .bodies.reading import json_reader
+from .bodies.structure import unwrap_lazy
+from .bodies.unlisted import Unlisted
 
 MAX_ID_LENGTH = 255
 GENERATED_ID_LENGTH = 32

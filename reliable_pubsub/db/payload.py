@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from ..conf import Channel
-from ..content import codec
+from ..content.bodies import codec
 from ..content.records import Delivery
 from .tables import statement_limit
 

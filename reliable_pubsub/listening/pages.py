@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from ..broker.broadcast import Mark, Reading
 from ..conf import Channel
-from ..content import codec
+from ..content.bodies import codec
+from ..content.bodies.unlisted import Unlisted
 from ..content.records import Delivery
-from ..content.unlisted import Unlisted
 from ..message import Message
 from ..telemetry.log import about, brief, describe, logger
 from . import cursors

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple, overload
 
 from ..conf import Channel
-from ..content import codec
+from ..content.bodies import codec
 from ..content.records import moment
 from ..content.timing import Cancellation, Delayed
 from ..message import Message

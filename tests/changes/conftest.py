@@ -4,7 +4,7 @@ import pytest
 from django.core.management import call_command
 from django.db import connection
 
-from reliable_pubsub.content.codec import read_json
+from reliable_pubsub.content.bodies.codec import read_json
 from reliable_pubsub.db import tables
 from reliable_pubsub.outbox.sweeping import background
 from reliable_pubsub.outbox.tables import databases

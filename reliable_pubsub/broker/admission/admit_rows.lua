@@ -2,7 +2,7 @@
 -- Arguments: those of storing.lua, with a `receipt` in each message; earlier_receipts, those of the rows
 --   that must come first; and the sweeper's checkpoint, if it is the caller.
 -- Returns nil if Redis lacks one of those.
---#include lua/receipts
+--#include receipts/keys
 --#include admission/storing
 
 -- Notes which messages have their receipt already. Returns whether all earlier receipts are there.

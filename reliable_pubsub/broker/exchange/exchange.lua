@@ -94,7 +94,7 @@ local function fetch_within_limit(state, lease, want)
     if want > 0 then fetch(batch, group, state, request) end
     return batch, 0
   end
-  --#include lua/rate
+  --#include exchange/rate
   lease.unstarted = lease.unstarted or {}
   local free, wait = free_places(group, consumer, request.rate_limit, request.rate_period)
   local limit = free - #lease.unstarted
@@ -122,7 +122,7 @@ end
 
 -- Tells whether the lead could be finishing messages.
 local function has_lead_work(state, has_work)
-  --#include lua/rate
+  --#include exchange/rate
   if state.paused_until > now then return false end
   if request.rate_limit > 0 and free_places(group, consumer, request.rate_limit, request.rate_period) <= 0 then
     return false
@@ -182,7 +182,7 @@ if next(request.outages) then
 end
 local freed_places = false
 if lease.unstarted then
-  --#include lua/rate
+  --#include exchange/rate
   freed_places = note_starts(group, lease, request)
 end
 if request.result_ttl then

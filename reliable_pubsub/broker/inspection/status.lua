@@ -65,7 +65,7 @@ local function some_blocked_keys(group)
   return list(blocked)
 end
 
--- Returns the consumers' RATE_LIMIT, if all its places are taken. See lua/rate.lua.
+-- Returns the consumers' RATE_LIMIT, if all its places are taken. See exchange/rate.lua.
 local function reached_limit(group, consumers, leases)
   local limit = consumers and consumers[1].settings.RATE_LIMIT
   if type(limit) ~= 'string' then return nil end

@@ -2,7 +2,7 @@
 -- Arguments: ids_by_receipt, for those that had an outbox row; and cancellations, each an id and the
 --   time at which it was made, for those that had none.
 --#include lua/ids
---#include lua/receipts
+--#include receipts/keys
 --#include lua/rights
 --#include schedule/timers
 

@@ -4,7 +4,7 @@
 --   rows, or their positions.
 -- Returns a Survey as MessagePack, or nil if Redis lacks the checkpoint.
 --#include lua/pauses
---#include lua/receipts
+--#include receipts/keys
 --#include lua/rights
 local MOST_CHECKPOINTS, MOST_UNFINISHED = 1000, 5000
 local survey = {registered = {}, groups = {}, positions = args.positions or {}, finished = {}}

@@ -3,7 +3,7 @@
 -- Returns 1 if it has withdrawn one.
 --#include lua/endings
 --#include lua/ids
---#include lua/receipts
+--#include receipts/keys
 --#include lua/replicas
 --#include lua/rights
 --#include schedule/timers

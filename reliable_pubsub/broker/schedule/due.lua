@@ -1,7 +1,7 @@
 -- Moves timers that are due into the stream.
 --#include lua/append
 --#include lua/ids
---#include lua/receipts
+--#include receipts/keys
 --#include lua/wake
 --#include schedule/timers
 local MOST_DUE, MOST_DUE_BYTES = 100, MIB / 2

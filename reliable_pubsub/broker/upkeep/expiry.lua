@@ -1,6 +1,6 @@
 -- Forgets a batch of the ids, and of the receipts, that have expired. Each tells if more may have.
 --#include lua/ids
---#include lua/receipts
+--#include receipts/keys
 local MOST_IDS, RECEIPT_LIFE = 2000, 90 * 86400 * 1000
 
 local function forget_expired_ids()

@@ -2,7 +2,7 @@
 -- Arguments: group, or nil for any; consumer, or nil for one whose lease has run out.
 -- Returns how many, or nil if there is no such consumer.
 --#include lua/queues
---#include lua/rate
+--#include exchange/rate
 --#include lua/records
 --#include lua/rights
 --#include lua/wake

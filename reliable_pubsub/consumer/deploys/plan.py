@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from ...broker.releases import Deployment, Duty, Stint
-from ...content import events
+from ...content.bodies import events
 from ...content.lacks import Fate, Lack
 from ...content.records import Delivery, Report
 from ...signals import ChannelSignal, Receiver

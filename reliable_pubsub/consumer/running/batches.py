@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Hashable, Iterator
 from itertools import chain
 
-from ...content import events
+from ...content.bodies import events
 from ...content.records import Delivery
 from ..failures.attempt import Attempt
 from . import middleware

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Callable, Sequence
 
 from ...broker.scripts import milliseconds
-from ...content import codec, events
+from ...content.bodies import codec, events
 from ...content.records import NO_RECORD, Delivery
 from ...db import processed
 from ...db.health import Health

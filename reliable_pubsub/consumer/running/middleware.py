@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from ...conf import get_config
-from ...content import codec
+from ...content.bodies import codec
 from ...content.records import Delivery
 from ...message import Message
 from ...telemetry import tracing

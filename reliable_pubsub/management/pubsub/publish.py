@@ -12,7 +12,7 @@ import msgspec
 from django.core.management.base import CommandError
 
 from ...conf import Channel, get_config
-from ...content import codec, unreadable
+from ...content.bodies import codec, unreadable
 from ...content.entries import prepare
 from ...message import Outgoing
 from ...publishing.publisher import publish, publish_many

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from ..conf import Channel, classes
-from ..conf.values import nearest
+from ...conf import Channel, classes
+from ...conf.values import nearest
 from . import unlisted, writing
 from .equality import comparison
 from .reading import Reader, json_reader, typed_reader

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
-from ..broker.constants import FAILURES_KEPT, HELD_BY_NEWER_FORMAT, HELD_BY_OLDER_CONSUMERS
-from ..broker.inspection import ChannelState, Failures
-from ..broker.whereabouts import Oldest
-from ..conf import Channel
-from ..content.records import Report
-from ..telemetry.log import brief
-from . import troubles
-from .status import Minute, Status
-from .troubles import NEARLY, Trouble
-from .wording import age, blocked_keys, counted
+from ...broker.constants import FAILURES_KEPT, HELD_BY_NEWER_FORMAT, HELD_BY_OLDER_CONSUMERS
+from ...broker.inspection import ChannelState, Failures
+from ...broker.whereabouts import Oldest
+from ...conf import Channel
+from ...content.records import Report
+from ...telemetry.log import brief
+from .. import troubles
+from ..status import Minute, Status
+from ..troubles import NEARLY, Trouble
+from ..wording import age, blocked_keys, counted
 
 IN_A_ROW = FAILURES_KEPT  # Failures that are trouble at once.
 LASTING = 3  # Failures in a row that are trouble once they span more than `max_age`.

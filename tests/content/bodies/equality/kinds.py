@@ -11,7 +11,7 @@ from typing_extensions import TypedDict  # Before Python 3.12, pydantic takes no
 
 from reliable_pubsub import InvalidMessage
 from reliable_pubsub.conf import Channel
-from reliable_pubsub.content import codec
+from reliable_pubsub.content.bodies import codec
 
 PLAIN = Channel("orders")
 RECORDS = ["dataclass", "Struct", "model", "pydantic dataclass"]

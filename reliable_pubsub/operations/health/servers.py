@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..broker.inspection import memory
-from ..broker.inspection.servers import Server, describe_servers, refusal, replication_problems
-from ..conf import Channel
-from .troubles import NEARLY, Trouble
-from .wording import size
+from ...broker.inspection import memory
+from ...broker.inspection.servers import Server, describe_servers, refusal, replication_problems
+from ...conf import Channel
+from ..troubles import NEARLY, Trouble
+from ..wording import size
 
 # A large message is refused before a small one, and each refusal frees a little.
 FULL = 0.95

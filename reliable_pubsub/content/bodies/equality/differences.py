@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from math import isfinite
 from typing import Any
 
-from ...conf import classes
-from ...conf.values import nearest
+from ....conf import classes
+from ....conf.values import nearest
 from .. import advice, structure
 from ..pydantic_support.core_schemas import Key
 from . import losses

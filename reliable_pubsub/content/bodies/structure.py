@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from django.utils.functional import LazyObject, Promise
 
-from ..conf.classes import is_model
-from ..runtime import private
+from ...conf.classes import is_model
+from ...runtime import private
 from .pydantic_support import pydantic_models
 from .pydantic_support.core_schemas import Key
 

@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 
 from reliable_pubsub import InvalidMessage, publish
 from reliable_pubsub.conf import Channel
-from reliable_pubsub.content import codec
+from reliable_pubsub.content.bodies import codec
 from tests.support.in_process import data_of, dead_letters, drain
 
 JSON = Channel("orders")

@@ -2,7 +2,7 @@
 
 import re
 
-from ..telemetry.log import printable
+from ...telemetry.log import printable
 
 REACH = 24  # Characters quoted on each side of the spot.
 

@@ -22,8 +22,8 @@ from pydantic.alias_generators import to_camel
 
 from reliable_pubsub import publish
 from reliable_pubsub.conf import Channel
-from reliable_pubsub.content import codec
-from tests.content.equality.kinds import (
+from reliable_pubsub.content.bodies import codec
+from tests.content.bodies.equality.kinds import (
     BY_PYDANTIC,
     EVERY_KIND,
     EVERY_RECORD,

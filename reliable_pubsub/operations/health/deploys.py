@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ..broker.inspection import ChannelState
-from ..content.lacks import Fate, Lack
-from .status import Status
-from .troubles import Trouble
-from .wording import counted
+from ...broker.inspection import ChannelState
+from ...content.lacks import Fate, Lack
+from ..status import Status
+from ..troubles import Trouble
+from ..wording import counted
 
 
 def judge(state: ChannelState, row: Status) -> Iterator[Trouble]:

@@ -14,7 +14,7 @@ from django.utils.dateparse import parse_datetime
 
 from reliable_pubsub import publish
 from reliable_pubsub.conf import Channel
-from reliable_pubsub.content import codec
+from reliable_pubsub.content.bodies import codec
 from reliable_pubsub.content.identity import ordering_key
 from reliable_pubsub.content.records import Delivery
 from reliable_pubsub.db import payload

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import ValidationError
 
-from ...conf import classes
+from ....conf import classes
 from .. import advice
 
 

@@ -5,7 +5,7 @@ from itertools import combinations
 from types import UnionType
 from typing import Any, NamedTuple, Union, get_args, get_origin
 
-from ...conf import classes
+from ....conf import classes
 from .. import advice
 
 

@@ -11,7 +11,7 @@ from django.utils.dateparse import parse_datetime
 from msgspec import Raw, ValidationError
 from msgspec import inspect as types
 
-from ..conf.classes import is_model, models_in, types_within
+from ...conf.classes import is_model, models_in, types_within
 from .pydantic_support import core_schemas
 from .pydantic_support.core_schemas import Key, Path
 from .pydantic_support.pydantic_models import explained

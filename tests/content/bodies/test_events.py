@@ -18,7 +18,8 @@ from pydantic.alias_generators import to_camel
 
 from reliable_pubsub import InvalidMessage, Message, Outgoing, publish
 from reliable_pubsub.conf import Channel
-from reliable_pubsub.content import codec, events, identity
+from reliable_pubsub.content import identity
+from reliable_pubsub.content.bodies import codec, events
 from reliable_pubsub.content.entries import prepare
 from reliable_pubsub.testing import capture_published
 from tests.support.in_process import data_of, dead_letters, drain

@@ -1,4 +1,4 @@
--- What the outbox keeps in Redis: see receipts/.
+-- The keys of the outbox's receipts and checkpoints. See __init__.py for the words.
 --#include lua/channel
 local receipts, checkpoints = base .. ':receipts', base .. ':checkpoints'
 local SPENT = 0  -- The score of a receipt whose row was a duplicate.

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..broker import inspection, whereabouts
-from ..broker.inspection import ChannelState
-from ..conf import Channel, get_config
-from ..exceptions import BrokerError
-from . import deploy_health, server_health
-from .channel_health import GroupJudge, judge_channel, judge_losses, judge_outbox
-from .status import Hours, Status, last_hour, status_of
-from .troubles import MAX_AGE, Trouble
-from .wording import redis_failure
+from ...broker import inspection, whereabouts
+from ...broker.inspection import ChannelState
+from ...conf import Channel, get_config
+from ...exceptions import BrokerError
+from ..status import Hours, Status, last_hour, status_of
+from ..troubles import MAX_AGE, Trouble
+from ..wording import redis_failure
+from . import deploys, servers
+from .channels import GroupJudge, judge_channel, judge_losses, judge_outbox
 
 __all__ = ["MAX_AGE", "Trouble", "examine", "problems", "troubles_of"]
 
@@ -32,7 +32,7 @@ def examine(*names: str, max_age: float = MAX_AGE, count_timers: bool = True) ->
     rows = status_of(channels, states, names, count_timers=count_timers)
     hours = last_hour(channels, states)
     by_name = {channel.name: state for channel, state in zip(channels, states, strict=True)}
-    found = [*server_health.judge(channels), *judge_losses(by_name)]
+    found = [*servers.judge(channels), *judge_losses(by_name)]
     found += _judge_rows(rows, by_name, hours, max_age)
     found += [each for judge in FURTHER_JUDGES for each in judge(channels, max_age)]
     found = sorted(dict.fromkeys(found), key=lambda each: each.is_warning)
@@ -67,7 +67,7 @@ def _judge_rows(
         if row.configured:
             channel, state = channels[row.channel], states[row.channel]
             yield from judge_channel(channel, state, row)
-            yield from deploy_health.judge(state, row)
+            yield from deploys.judge(state, row)
             yield from GroupJudge(channel, state, row, max_age).judge(
                 oldest.get((channel, row.group or ""), []),
                 hours[row.channel, row.group],

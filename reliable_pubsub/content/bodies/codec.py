@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from ..conf import Channel
-from ..exceptions import InvalidMessage
-from ..message import Outgoing
+from ...conf import Channel
+from ...exceptions import InvalidMessage
+from ...message import Outgoing
 from . import events, unreadable, writing
 from .equality import comparison
 from .reading import Reader, json_reader, typed_reader

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from ..conf.classes import is_model
+from ...conf.classes import is_model
 from . import scalars, schema, unreadable
 from .pydantic_support import decimals, pydantic_models
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ...conf import classes
+from ....conf import classes
 from ..pydantic_support import core_schemas, pydantic_models
 from ..pydantic_support.core_schemas import Slot
 from ..structure import field_names, is_record

@@ -13,12 +13,8 @@ from hypothesis import strategies as st
 from pydantic import SecretStr
 
 from reliable_pubsub import InvalidMessage
-from reliable_pubsub.content import codec
-from tests.content.equality.kinds import (
-    EVERY_KIND,
-    define,
-    routes,
-)
+from reliable_pubsub.content.bodies import codec
+from tests.content.bodies.equality.kinds import EVERY_KIND, define, routes
 
 EXAMPLES = settings(max_examples=60, deadline=None, database=None, derandomize=True)
 Colour = enum.Enum("Colour", {"RED": "red"})

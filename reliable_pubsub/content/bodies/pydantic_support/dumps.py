@@ -11,7 +11,7 @@ from datetime import datetime, time
 from math import isfinite
 from typing import Any
 
-from ...conf import classes
+from ....conf import classes
 from .. import advice, scalars
 from . import core_schemas, pydantic_models
 

@@ -17,7 +17,7 @@ from uuid import UUID
 
 import msgspec
 
-from ..conf.classes import is_model, is_secret
+from ...conf.classes import is_model, is_secret
 from . import advice, scalars
 from .pydantic_support import dumps, pydantic_models
 from .pydantic_support.core_schemas import Key
