@@ -3,6 +3,7 @@
 import pytest
 
 from reliable_pubsub import Outgoing, publish, publish_many
+from reliable_pubsub.broker import roster
 from reliable_pubsub.conf import get_config
 from reliable_pubsub.operations import groups, health
 from tests.support.by_hand import Puppet, failed, pubsub
@@ -90,6 +91,20 @@ def test_the_sweeper_restores_a_pause_that_redis_has_lost_and_no_other(shop, red
     groups.resume(channel, "main")
     sweep()
     assert shop.project.status().paused is None
+
+
+@on_postgres
+def test_a_loss_is_reported_though_no_process_that_knew_the_groups_is_left(shop, redis):
+    pubsub("group", "add", "orders")
+    sweep()
+    assert not texts("data_lost")
+    redis.flush()
+    roster._rosters.clear()  # As in a new process.
+
+    sweep()
+
+    [text] = texts("data_lost")
+    assert "Redis lost its data for orders" in text
 
 
 def test_a_loss_is_reported_once_with_the_pauses_that_it_has_lifted(project, redis):

@@ -1,4 +1,4 @@
-"""Leaves word that Redis came back empty, which only a process that knew it before can tell."""
+"""Leaves word that Redis came back empty, as a sweeper or a process that knew it can tell."""
 
 from contextlib import suppress
 
@@ -10,6 +10,7 @@ from ..scripts import Script
 _NOTE = Script("roster/note_loss")
 
 
-def note(channel: Channel, deadline: float = 0) -> None:
+def note(channel: Channel, deadline: float = 0, *, if_no_checkpoint: bool = False) -> None:
     with suppress(BrokerError):  # The caller has logged it, and has more urgent work.
-        get_client().call(_NOTE.on(channel.name), deadline=deadline)
+        command = _NOTE.on(channel.name, if_no_checkpoint=if_no_checkpoint)
+        get_client().call(command, deadline=deadline)

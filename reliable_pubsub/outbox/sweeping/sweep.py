@@ -2,6 +2,7 @@
 
 from ...broker import broadcast
 from ...broker.receipts import DataLost, Survey
+from ...broker.roster import losses
 from ...exceptions import BacklogFull, OperationError
 from ...telemetry.log import about, logger
 from ..tables.seats import News
@@ -64,6 +65,7 @@ class Sweep:
             self._holder.begin()
         else:
             self.ledger.begin_era(lost=notes.lost | {notes.era: notes.progress})
+            losses.note(self.ledger.channel, if_no_checkpoint=True)
             if news.has_placed_rows:
                 text = "Redis has lost messages of %s. Offering its outbox rows again."
                 logger.warning(text, name, extra=about(name))
