@@ -40,10 +40,10 @@ def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
         problems = [problem for step in steps for problem in step(config)]
     except SettingsError as error:
         problems = error.problems
-    return [_as_message(code, text) for code, text in [*problems, *_tenants()]]
+    return [as_message(code, text) for code, text in [*problems, *_tenants()]]
 
 
-def _as_message(code: str, text: str) -> checks.CheckMessage:
+def as_message(code: str, text: str) -> checks.CheckMessage:
     kind = checks.Error if code.startswith("E") else checks.Warning
     return kind(text, id=f"reliable_pubsub.{code}")
 

@@ -7,6 +7,7 @@ from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections, router
 
+from ..checks import as_message
 from ..conf import Channel, Problem, SettingsError, get_config
 from ..conf.environment import PRODUCTION, pinned
 from ..db.tables import VENDORS, fetch
@@ -30,10 +31,7 @@ def check_models(
     except SettingsError:
         return []  # The app's own checks report it.
     problems = [each for channel in channels for each in _problems(channel, databases or ())]
-    return [
-        (checks.Error if code[0] == "E" else checks.Warning)(text, id=f"reliable_pubsub.{code}")
-        for code, text in problems
-    ]
+    return [as_message(code, text) for code, text in problems]
 
 
 def _problems(channel: Channel, databases: Collection[str]) -> Iterator[Problem]:

@@ -16,7 +16,7 @@ table = Table("Change")
 
 BATCH = 500
 # A trigger's note is due at 0, so it comes before a backfill's. A later time is that of a retry.
-LIVE, BACKFILL = 0, 1
+BACKFILL = 1
 LONGEST_PAUSE = 64  # Seconds between attempts.
 ERROR_LENGTH = 300
 

@@ -8,6 +8,7 @@ only those below it:
 - `running/` calls the receivers.
 - `fetching/` decides what to ask Redis for, and which message starts next.
 - `failures/` decides what becomes of a message that did not succeed.
+- `deploys/` decides which receivers a message is owed to.
 
 docs/internals/code.md lists the threads, and follows one message through them.
 """

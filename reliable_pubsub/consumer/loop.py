@@ -1,7 +1,6 @@
 """A consumer's life, from top to bottom."""
 
 import os
-import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ from itertools import count
 from time import monotonic
 
 from ..conf import Channel, get_config
+from ..content.results import this_worker
 from ..db import health
 from ..exceptions import BrokerError, OperationError, Refused
 from ..operations.recovery import recover_now
@@ -41,8 +41,7 @@ PEERS_NOTICE = 0.1  # For other releases' consumers to hear of our receivers.
 
 
 def _new_name() -> str:
-    host = "_".join(socket.gethostname().split())  # Wake-ups list names with spaces between.
-    return f"{host}-{os.getpid()}-{os.urandom(3).hex()}"
+    return f"{this_worker()}-{os.urandom(3).hex()}"
 
 
 class Consumer:

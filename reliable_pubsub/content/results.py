@@ -50,6 +50,7 @@ _encode = msgspec.json.Encoder().encode
 _read_result = msgspec.json.Decoder(Result).decode
 _read_tries = msgspec.json.Decoder(list[Try]).decode
 
+# A consumer's name begins with this. It has no spaces, since wake-ups put those between names.
 this_worker = forks.per_process(lambda: f"{'_'.join(socket.gethostname().split())}-{os.getpid()}")
 
 

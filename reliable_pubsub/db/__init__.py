@@ -1,1 +1,1 @@
-"""Everything that speaks to the database. Importable before the models are loaded."""
+"""The log of DB_LOG, and shared helpers for SQL. Importable before the models are loaded."""

@@ -214,4 +214,5 @@ def join_redis_feed(channel: Channel, listener: object) -> Feed:
         return feed
 
 
-join: Callable[[Channel, object], Feed] = join_redis_feed  # The app replaces it.
+# At start-up, a layer above may put its own function here.
+join: Callable[[Channel, object], Feed] = join_redis_feed

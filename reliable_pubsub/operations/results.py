@@ -7,7 +7,7 @@ from ..conf import Channel, get_config
 from ..content import identity
 from ..content.results import Outcome, untried
 from ..outbox.tables import rows, timers
-from .scheduled import outbox_connections
+from ..outbox.tables.databases import outbox_connections
 
 
 def find_stored(channels: Sequence[Channel], id: str) -> Outcome | None:
@@ -35,4 +35,5 @@ def _body_on_its_way(channel: Channel, id: str) -> bytes | None:
     return None
 
 
-find: Callable[[Sequence[Channel], str], Outcome | None] = find_stored  # The app replaces it.
+# At start-up, a layer above may put its own function here.
+find: Callable[[Sequence[Channel], str], Outcome | None] = find_stored

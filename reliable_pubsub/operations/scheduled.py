@@ -8,16 +8,14 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
-from django.db import Error as DatabaseError
-from django.db import connections
 
 from ..broker import schedule
 from ..conf import Channel
 from ..content.records import Details, moment
 from ..content.timing import Cancellation
-from ..db.tables import outbox_table
 from ..exceptions import OperationError
-from ..outbox.tables import databases, timers
+from ..outbox.tables import timers
+from ..outbox.tables.databases import outbox_connections
 from ..outbox.tables.timers import State
 
 
@@ -41,19 +39,6 @@ class Scheduled(NamedTuple):
         return msgspec.json.decode(self.details.headers or "{}", type=dict[str, str])
 
 
-def outbox_connections() -> Iterator[Any]:
-    """Yield the databases that have an outbox. Health reports any other that can't be reached."""
-    for alias in databases.candidates():
-        try:
-            has_outbox = databases.has_outbox(alias)
-        except DatabaseError:
-            if alias == outbox_table.alias:
-                raise
-        else:
-            if has_outbox:
-                yield connections[alias]
-
-
 def count(channel: Channel) -> int:
     [in_redis] = schedule.counts([channel])
     return in_redis.count + sum(
@@ -68,11 +53,9 @@ def soonest_first(channel: Channel) -> Iterator[Scheduled]:
 
 def with_bodies(channel: Channel) -> Iterator[tuple[Scheduled, bytes]]:
     for connection in outbox_connections():
-        after = None
-        while found := timers.page(connection, channel.name, State.WAITING, timers.BATCH, after):
+        for found in _batches(connection, channel):
             for timer, body in timers.with_bodies(connection, found):
                 yield _from_table(connection, channel, timer), body
-            after = found[-1]
     yield from ((each, each.read_body() or b"") for each in _in_redis(channel))
 
 
@@ -111,11 +94,16 @@ def with_ids(channel: Channel, ids: Sequence[str], scope: str | None) -> list[Sc
     return chosen
 
 
-def _in_table(connection: Any, channel: Channel) -> Iterator[Scheduled]:
+def _batches(connection: Any, channel: Channel) -> Iterator[list[timers.Timer]]:
     after = None
     while found := timers.page(connection, channel.name, State.WAITING, timers.BATCH, after):
-        yield from (_from_table(connection, channel, timer) for timer in found)
+        yield found
         after = found[-1]
+
+
+def _in_table(connection: Any, channel: Channel) -> Iterator[Scheduled]:
+    for found in _batches(connection, channel):
+        yield from (_from_table(connection, channel, timer) for timer in found)
 
 
 def _in_redis(channel: Channel) -> Iterator[Scheduled]:
@@ -128,11 +116,9 @@ def _in_redis(channel: Channel) -> Iterator[Scheduled]:
 def cancel_all(channel: Channel, scope: str | None) -> Iterator[int]:
     """Yield how many each batch has cancelled."""
     for connection in outbox_connections():
-        after = None
-        while found := timers.page(connection, channel.name, State.WAITING, timers.BATCH, after):
+        for found in _batches(connection, channel):
             pks = [each.pk for each in found if scope in (None, each.details.scope)]
             yield timers.cancel_rows(connection, channel, pks)
-            after = found[-1]
     # Redis pages by rank, so its list is read before it changes.
     in_redis = [each for each in _in_redis(channel) if scope in (None, each.details.scope)]
     yield from (each.cancel() for each in in_redis)

@@ -1,1 +1,1 @@
-"""The ways in: publish(), the outbox relay, plain Pub/Sub, and recovery."""
+"""publish(), cancel() and their variants, and the choice between Redis and the outbox."""

@@ -29,4 +29,5 @@ class _Redis:
 
 REDIS: Backend = _Redis()
 
-choose: Callable[[Config], Backend] = lambda config: REDIS  # noqa: E731 - The app replaces it.
+# At start-up, a layer above may put its own function here.
+choose: Callable[[Config], Backend] = lambda config: REDIS  # noqa: E731

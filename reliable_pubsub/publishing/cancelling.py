@@ -114,7 +114,7 @@ def _free_in_redis(channel: Channel, cancellation: Cancellation) -> bool:
     """
     Free the id for a message that has no delay, and withdraw a timer that waits in Redis.
 
-    One does if 0.2.0 set it, or the channel had no outbox then. An outage fails no caller for this.
+    One does if 0.2.0 set it, or the channel had no outbox then. An outage of Redis raises nothing.
     """
     try:
         deadline = monotonic() + sending.PATIENCE

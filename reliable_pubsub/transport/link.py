@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 SILENCE = 2.0  # Seconds without a byte, after which a connection counts as dead.
 READ_SIZE = 64 * 1024
+MOST_READS = 64  # In one call of pushed(), so that it ends however fast messages come.
 
 Args = tuple[Any, ...]
 
@@ -74,13 +75,13 @@ class Link:
         self._logged_in = True
         return replies
 
-    def pushed(self, limit: int = 64) -> list[Any]:
-        """Return what has arrived unasked, in at most `limit` reads and without waiting."""
+    def pushed(self) -> list[Any]:
+        """Return what has arrived unasked, without waiting."""
         if self.socket.gettimeout() != 0:
             self.socket.settimeout(0)
         replies = list(iter(self._reader.gets, False))
         try:
-            for _ in range(limit):
+            for _ in range(MOST_READS):
                 size = self._receive()
                 replies += iter(self._reader.gets, False)
                 # TLS gives one record at a time, so there a short read says nothing.

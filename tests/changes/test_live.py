@@ -171,7 +171,10 @@ from django.db import connection
 from django.utils import timezone
 from django_tenants.utils import schema_context
 from reliable_pubsub.migrations._triggers import installed
-from reliable_pubsub.operations.health import problems
+from reliable_pubsub.operations.health import troubles_of
+
+def problems():
+    return [str(each) for each in troubles_of() if not each.is_warning]
 
 def write(schema, data):
     with schema_context(schema):

@@ -9,8 +9,8 @@ from django.db import connection
 
 from reliable_pubsub.migrations._triggers import drop, installed
 from reliable_pubsub.models import Change
-from reliable_pubsub.operations.health import problems
 from tests.changes.conftest import PRODUCTS, sql
+from tests.support.health import problems
 from tests.support.shop import connected, on_servers, pubsub
 
 

@@ -87,7 +87,7 @@ def test_rows_and_timers_go_once_redis_has_them(shop):
 
     assert data(listener, 4) == [0, 1, 2, "later"]
     wait_for(lambda: not rows())
-    assert health.problems(max_age=0) == []
+    assert [each for each in health.troubles_of(max_age=0) if not each.is_warning] == []
 
 
 def test_outside_publishers_reach_listeners_once_with_no_consumer(project, client, caplog):

@@ -8,10 +8,10 @@ from reliable_pubsub import Outgoing, cancel, publish_many
 from reliable_pubsub.db import planner
 from reliable_pubsub.db.tables import fetch
 from reliable_pubsub.models import OutboxMessage, Timer
-from reliable_pubsub.operations.health import problems
 from reliable_pubsub.operations.status import status
 from reliable_pubsub.outbox.tables import rows, timers
 from reliable_pubsub.outbox.tables.timers import State
+from tests.support.health import problems
 from tests.support.shop import on_postgres, on_sqlite
 
 

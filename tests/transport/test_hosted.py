@@ -10,8 +10,8 @@ from django.db import transaction
 
 from reliable_pubsub import PublishError, PublishUncertain, publish, recover_lost_messages
 from reliable_pubsub.models import OutboxMessage
-from reliable_pubsub.operations.health import problems
 from tests.support.admin import DASHBOARD, text_of
+from tests.support.health import problems
 from tests.support.in_process import data_of, drain
 from tests.support.marks import on_every_topology
 from tests.support.shop import pubsub, unsent

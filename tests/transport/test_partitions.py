@@ -8,9 +8,9 @@ import pytest
 
 from reliable_pubsub import PublishUncertain, publish, publish_many
 from reliable_pubsub.exceptions import BrokerError
-from reliable_pubsub.operations.health import problems
 from reliable_pubsub.transport.client import get_client
 from reliable_pubsub.transport.command import Command
+from tests.support.health import problems
 from tests.support.traffic import Traffic
 from tools.testbed.proxy import Proxy
 from tools.testbed.redis_servers import RedisCluster, RedisServer, SentinelSet

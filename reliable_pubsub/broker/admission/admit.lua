@@ -1,5 +1,6 @@
 -- Appends messages to the stream in order, skipping known ids, until the backlog is full.
--- Arguments: those of storing.lua; and sent_at, the sender's clock in ms, if any message has a delay.
+-- Arguments: those of storing.lua; and sent_at, the sender's clock in ms, if any message has a
+--   delay.
 -- Returns an Admission or, if all messages were new, just its roster_version.
 --#include admission/storing
 

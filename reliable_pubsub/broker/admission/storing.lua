@@ -4,6 +4,7 @@
 --   echo           a Pub/Sub channel on which to repeat new bodies, or nil
 --   token          names the call, so that its resend is known, or nil
 --   keyless        now and then, the name of a publisher that has no ORDERING_KEY
+--   keeps_results  whether a message must be found by its id: see lua/append.lua
 -- KEYS: after the channel's own, each message's processed key, if the script is to look there.
 --#include lua/ids
 --#include lua/append

@@ -2,8 +2,8 @@
 local args = cmsgpack.unpack(table.remove(ARGV))
 local format, type, unpack = string.format, type, unpack
 
--- Redis 7.2.0 to 7.2.4 would spell 100000000 as 1e+8, so numbers are spelled here. The calls that
--- every publish() makes spell their own, and go straight to redis.call, which is twice as quick.
+-- Redis 7.2.0 to 7.2.4 would spell 100000000 as 1e+8, so numbers are spelled here. Calls on the
+-- hot paths spell their own, and go straight to redis.call, which is twice as quick.
 local function call(...)
   local words = {...}
   for i = 2, #words do

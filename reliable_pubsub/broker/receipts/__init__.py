@@ -64,9 +64,10 @@ def survey(
     positions: Sequence[int] | None = None,
     with_progress: bool = False,
 ) -> Survey:
-    """Restore the `groups` and `pauses` that Redis has forgotten, and look at the rows.
+    """
+    Restore the `groups` and `pauses` that Redis has forgotten, and look at the rows.
 
-    Or raise DataLost.
+    Raise DataLost if Redis lacks the checkpoint.
     """
     if channel.groups:
         roster.register(channel)

@@ -19,8 +19,9 @@ local function keep_results(group, leased, request)
   end
 end
 
--- A lease's `fetches` tell since when its consumer has had each message, by Redis's own clock. Each
--- keeps its positions packed, and one that was last seen `leased`, so most calls unpack none.
+-- A lease's `fetches` tell since when its consumer has had each message, by Redis's own clock. A
+-- fetch keeps its positions packed, and names in `leased` one of them that was still leased at the
+-- last call. Only when that one has gone are they unpacked.
 local function note_fetch(lease, positions)
   local fetches = {}
   for _, earlier in ipairs(lease.fetches or {}) do

@@ -43,11 +43,11 @@ _UNKNOWN = _Roster(None, [], {}, [])
 _rosters: WeakKeyDictionary[Channel, _Roster] = WeakKeyDictionary()
 
 
-def merge_if_changed(channel: Channel, version: str, deadline: float = 0) -> bool:
+def merge_if_changed(channel: Channel, version: str) -> bool:
     """Tell Redis what we know, unless its roster is as we last saw it. Return whether we did."""
     if _rosters.get(channel, _UNKNOWN).version == version:
         return False
-    _merge(channel, deadline)
+    _merge(channel, deadline=0)
     return True
 
 

@@ -1,6 +1,6 @@
--- Without the outbox, delayed messages wait here, outside the stream,
--- so that positions stay dense. Each timer has a number, which keeps those that are due together
--- in order. Its head has all but its body.
+-- Without the outbox, delayed messages wait here, outside the stream, so that its positions have
+-- no gaps. Each timer has a number, which keeps those that are due together in order. Its head has
+-- all but its body.
 --#include lua/channel
 local schedule, timer_heads = base .. ':schedule', base .. ':schedule_heads'
 local timer_bodies, timer_numbers = base .. ':schedule_bodies', base .. ':schedule_ids'

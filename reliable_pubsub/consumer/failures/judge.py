@@ -30,7 +30,7 @@ class Judge:
         self.breaker = breaker or Breaker()
         self.outage = Outage(f"Channel {route.channel.name} waits")
         self.down: dict[str, Outage] = {}  # The receivers that the log has been told are down.
-        self._successes = Counter[str]()  # Theirs, in a row.
+        self._successes = Counter[str]()  # For each of those, its successes in a row.
         self._route = route
         self._uses_breaker = breaker is not None
         self._has_middleware = has_middleware

@@ -149,7 +149,7 @@ class News:
 
     finished: list[int] = field(default_factory=list)  # Positions.
     skipped: list[int] = field(default_factory=list)  # Those of `finished` that had no receiver.
-    results: list[tuple[int, str, str]] = field(default_factory=list)  # Theirs, if any are kept.
+    results: list[tuple[int, str, str]] = field(default_factory=list)  # Of `finished`, if kept.
     failed: list[tuple[exchange.Failed, Failure]] = field(default_factory=list)
     gave_back: bool = False  # Since the last call was sent.
 

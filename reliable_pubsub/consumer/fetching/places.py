@@ -13,7 +13,8 @@ PREFETCH_BYTES = 16 * 1024 * 1024
 GIVE_BACK_AFTER = 2 * PREFETCH  # Idle peers can start those messages sooner.
 MAX_BATCH = 512
 MAX_ORDERED_BATCH = 200  # Redis does several times the work for each.
-MOST_PREFETCHED_TASKS = 256  # They look as if they ran, and each call costs more for each.
+# Where results are kept, a leased message is reported as running, and adds to each call's cost.
+MOST_PREFETCHED_WITH_RESULTS = 256
 MOST_LEASED = 4000  # For a batch receiver. Lua can pass only so many values at once.
 
 
@@ -63,7 +64,7 @@ class Places:
         # Up to two fetches' worth, so that Redis prepares the next while we run this one.
         prefetch = int(min(2 * MAX_BATCH, by_time, by_size))
         if lane.channel.result_ttl:
-            prefetch = min(prefetch, MOST_PREFETCHED_TASKS)
+            prefetch = min(prefetch, MOST_PREFETCHED_WITH_RESULTS)
         queued = sum([len(each.work.queue) for each in self.queued])
         if queued > prefetch / 2:
             return 0

@@ -17,9 +17,8 @@ class FetchTurns:
     """Part of State, and used under its lock."""
 
     def __init__(self, places: Places) -> None:
-        self._line: dict[
-            Lane, None
-        ] = {}  # The lanes that expect work, in the order of their turns.
+        # The lanes that expect work, in the order of their turns.
+        self._line: dict[Lane, None] = {}
         self._places = places
         self._retries = Share(1 / 2, places.concurrency)
         self._resumed = Share(1 / 4, places.concurrency)  # Messages that had been put aside.

@@ -144,7 +144,7 @@ class Dispatcher:
             error = unreadable
         attempt.messages = [each.message(each.body) for each in attempt.deliveries]
         attempt.errors = (AttemptError(None, error),)
-        attempt.receivers, attempt.lacks = None, ()  # Those that can read it get a replay.
+        attempt.receivers, attempt.lacks = None, ()  # So a replay chooses its receivers anew.
 
     async def _receive_within_middleware(
         self, attempt: Attempt, receivers: list[Receiver], caller: Caller, depth: int = 0

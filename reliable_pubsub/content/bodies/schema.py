@@ -15,6 +15,7 @@ from ...conf.classes import is_model, models_in, types_within
 from .pydantic_support import core_schemas
 from .pydantic_support.core_schemas import Key, Path
 from .pydantic_support.pydantic_models import explained
+from .scalars import has_seconds_in_offset
 from .structure import parts
 from .unreadable import quote
 
@@ -159,8 +160,7 @@ def _standard_time(text: str, kinds: list[Any], strict: bool, path: str) -> str:
         moment = None
     if moment is None:
         raise ValidationError(f"{quote(text.encode())} is not a valid {cls.__name__} - at `{path}`")
-    offset = moment.utcoffset()
-    if isinstance(moment, datetime) and offset and offset.seconds % 60:
+    if isinstance(moment, datetime) and has_seconds_in_offset(moment):
         moment = moment.astimezone(UTC)  # RFC 3339 has no seconds in an offset.
     return moment.isoformat()
 

@@ -7,10 +7,10 @@ from django.core.management.base import CommandError
 from django.db import Error as DatabaseError
 
 from ...conf import Channel, get_config
-from ...operations.scheduled import outbox_connections
 from ...operations.status import status
 from ...outbox import inspection
 from ...outbox.sweeping import background, bursts, copies
+from ...outbox.tables.databases import outbox_connections
 from ...runtime import chores
 from ...runtime.waker import Waker
 from ...telemetry.log import printable

@@ -12,7 +12,7 @@ from ...content.wordings import BLANK, wording_of
 # A stored name is a hash of the place in the code, and then one of the error's wording. Under the
 # bare place are the wordings that Redis had no room to keep apart.
 PLACE_LENGTH = 12
-MOST_WORDINGS = 8  # Of one place that get a row each. The rare ones then share another.
+MOST_WORDINGS = 8  # So many of one place's wordings get a row each. Rarer ones share a row.
 RARE = 0.01  # As a share of the place's messages.
 UNKNOWN = "none"
 

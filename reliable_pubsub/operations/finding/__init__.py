@@ -17,11 +17,11 @@ from ...content.records import Entry, moment
 from ...db import processed
 from ...exceptions import OperationError
 from ...outbox.tables import rows, timers
+from ...outbox.tables.databases import outbox_connections
 from ...outbox.tables.timers import Ending, State, Timer
 from ...telemetry.log import logger
 from .. import contents, scheduled
 from ..groups import kept_since
-from ..scheduled import outbox_connections
 from ..status import backup_lengths, groups_of
 from ..wording import age, counted, when
 from . import outcomes

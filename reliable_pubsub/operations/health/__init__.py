@@ -13,7 +13,7 @@ from ..wording import redis_failure
 from . import deploys, servers
 from .channels import GroupJudge, judge_channel, judge_losses, judge_outbox
 
-__all__ = ["MAX_AGE", "Trouble", "examine", "problems", "troubles_of"]
+__all__ = ["MAX_AGE", "Trouble", "examine", "troubles_of"]
 
 # Layers above add theirs. Each gets the channels and `max_age`.
 FURTHER_JUDGES: list[Callable[[Sequence[Channel], float], Iterable[Trouble]]] = []
@@ -50,11 +50,6 @@ def troubles_of(*channel_names: str, max_age: float = MAX_AGE) -> list[Trouble]:
         return examine(*channel_names, max_age=max_age, count_timers=False).troubles
     except BrokerError as error:
         return [Trouble(None, None, "redis", redis_failure(error))]
-
-
-def problems(*names: str, max_age: float = MAX_AGE) -> list[str]:
-    """Return a sentence for each trouble that is more than a warning."""
-    return [str(each) for each in troubles_of(*names, max_age=max_age) if not each.is_warning]
 
 
 def _judge_rows(

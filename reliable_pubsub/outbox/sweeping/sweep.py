@@ -28,7 +28,8 @@ class Sweep:
             self._begin_era(news)
             return True
         if self.ledger.channel.broadcast and not self.ledger.is_waiting_for_replicas:
-            broadcast.witness(self.ledger.channel)  # Its rows are gone, and can't show a loss.
+            # A broadcast's rows are deleted once they are sent, so they can't show a later loss.
+            broadcast.witness(self.ledger.channel)
         return has_more
 
     def _look_at_groups(self) -> Survey:

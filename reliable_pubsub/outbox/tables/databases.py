@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
 from typing import Any
 
+from django.db import Error as DatabaseError
 from django.db import connections, router
 from django.db.models.signals import post_migrate
 from django.dispatch import receiver
@@ -42,12 +44,25 @@ def _may_have_one(alias: str) -> bool:
 
 def has_outbox(alias: str) -> bool:
     """A replica has the tables too, but they are its primary's."""
-    if not seat_table.exists(alias):  # The last table that the migration makes.
+    if not seat_table.exists(alias):  # The migration makes this one last of the three.
         return False
     question = _IS_READ_ONLY.get(connections[alias].vendor)
     return (
         alias == outbox_table.alias or not question or not fetch(connections[alias], question)[0][0]
     )
+
+
+def outbox_connections() -> Iterator[Any]:
+    """Yield the databases that have an outbox. Health reports any other that can't be reached."""
+    for alias in candidates():
+        try:
+            has_one = has_outbox(alias)
+        except DatabaseError:
+            if alias == outbox_table.alias:
+                raise
+        else:
+            if has_one:
+                yield connections[alias]
 
 
 def takes_rows(alias: str) -> bool:

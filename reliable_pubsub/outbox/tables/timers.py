@@ -17,7 +17,7 @@ import msgspec
 
 from ...conf import Channel
 from ...content.identity import new_id
-from ...content.records import NO_DETAILS, Details, Entry
+from ...content.records import Details, Entry
 from ...content.timing import Cancellation, Delayed
 from ...db import isolation, planner
 from ...db.tables import fetch, having, outbox_table
@@ -362,7 +362,7 @@ def _read(connection: Any, index: str, condition: str, values: Sequence[Any]) ->
     for pk, message_id, state, ending, due, set_at, size, stored in fetch(
         connection, query, values
     ):
-        extras = columns.read_extras(stored) or columns.Extras("", NO_DETAILS)
+        extras = columns.read_extras(stored) or columns.Extras()
         found.append(
             Timer(pk, message_id, state, ending, due, set_at, size, extras.details, extras.origin)
         )

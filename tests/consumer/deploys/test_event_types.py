@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from reliable_pubsub import publish, publish_many
-from reliable_pubsub.operations.health import problems
 from tests.support.by_hand import pubsub
+from tests.support.health import problems
 from tests.support.in_process import dead_letters
 from tools.testbed.waiting import wait_for
 
