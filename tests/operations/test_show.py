@@ -97,7 +97,7 @@ def test_the_database_knows_what_redis_has_yet_to_get_or_has_forgotten(shop, ser
 
     assert show(unsent)["state"] == "outbox"
     assert (show("old")["state"], show("old")["attempts"]) == ("finished", 1)
-    assert "The log of processed messages lacks it" in show("never")["reason"]
+    assert "DB_LOG has no row for it" in show("never")["reason"]
     pubsub("relay", "--burst")
     assert show(unsent)["state"] == "waiting"
 
