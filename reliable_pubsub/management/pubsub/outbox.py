@@ -20,7 +20,7 @@ from .terminal import Options, confirm, subcommand
 
 def register(parent: Any) -> None:
     add = subcommand(parent, "relay", relay)
-    add("--burst", "--once", action="store_true", help="Send what is waiting, and exit.")
+    add("--burst", action="store_true", help="Send what is waiting, and exit.")
 
     about = "Decide on the rows of a database that was copied from another installation."
     actions = parent.add_parser("outbox", help=about).add_subparsers(
