@@ -9,8 +9,9 @@ docs/internals/design.md has the reasons.
 from typing import TYPE_CHECKING, Any
 
 from .. import conf
+from ..operations.health import FURTHER_JUDGES
 from ..operations.summaries import SUMMARISERS
-from . import queues, summary
+from . import health, queues, summary
 
 if TYPE_CHECKING:
     from .backend import TaskBackend
@@ -22,6 +23,7 @@ def install() -> None:
     conf.add_channels("TASKS", queues.channels)
     if summary.failing_tasks not in SUMMARISERS:  # A test may have Django ready the apps again.
         SUMMARISERS.append(summary.failing_tasks)
+        FURTHER_JUDGES.append(health.judge_removed_queues)
 
 
 def __getattr__(name: str) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+from django.core.exceptions import ImproperlyConfigured
 
 from ..conf import Channel, Config, get_config
 from ..content.identity import checked_id
@@ -66,7 +67,7 @@ class TaskBackend(BaseTaskBackend):
         return result
 
     def get_result(self, result_id: str) -> Any:
-        prefix = queues.channel_name(self.alias, get_config().group, "", "")
+        prefix = queues.prefix(self.alias, get_config().group)
         channels = [c for c in get_config().select() if c.functions and c.name.startswith(prefix)]
         try:
             result_id = checked_id(result_id)
@@ -92,12 +93,24 @@ class TaskBackend(BaseTaskBackend):
         config, last = get_config(), self._last  # Threads of one async context share an instance.
         if not (last and last[0] is task and last[1] is config):
             self.validate_task(task)
-            queue = task.queue_name if self.queues else queues.DEFAULT
-            name = queues.channel_name(
-                self.alias, config.group, queue, queues.rank_of(task.priority)
-            )
-            last = self._last = task, config, (libraries.of(task), config.channel(name))
+            library = libraries.of(task)
+            if declared.find(task.module_path).func is not task.func:
+                raise library.InvalidTask(
+                    f"A consumer would run another function, which was declared later as "
+                    f"{task.module_path!r}. Give each task a `def` and a name of its own."
+                )
+            last = self._last = task, config, (library, self._channel_of(task, config))
         return last[2]
+
+    def _channel_of(self, task: Any, config: Config) -> Channel:
+        queue = task.queue_name if self.queues else queues.DEFAULT
+        name = queues.channel_name(self.alias, config.group, queue, queues.rank_of(task.priority))
+        if name not in config.channels:
+            raise ImproperlyConfigured(
+                "Tasks can be enqueued only once the app 'reliable_pubsub' is ready. Is it in "
+                "INSTALLED_APPS?"
+            )
+        return config.channels[name]
 
     def _has_rate_limit(self, queue: str) -> bool:
         """Each channel has a limit of its own, so such a queue must keep to one."""

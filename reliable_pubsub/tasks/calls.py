@@ -32,7 +32,6 @@ class Call(msgspec.Struct):
     enqueued_at: float
     queue: str = DEFAULT
     priority: int = 0
-    takes_context: bool = False
     run_after: float | None = None
 
 
@@ -51,8 +50,6 @@ def data_of(task: Any, args: Any, kwargs: Any, library: libraries.Library) -> di
         data["queue"] = task.queue_name
     if task.priority:
         data["priority"] = int(task.priority)
-    if task.takes_context:
-        data["takes_context"] = True
     if task.run_after:
         data["run_after"] = _aware(task.run_after).timestamp()
     return data
@@ -147,19 +144,12 @@ def _errors(library: libraries.Library, result: Result) -> list[Any]:
 
 def _as_enqueued(declared: Any, call: Call, alias: str) -> Any:
     """Return the task as `using()` had changed it."""
-    wanted = (alias, call.queue, call.priority, call.takes_context, call.run_after)
-    usual = (declared.backend, declared.queue_name, declared.priority, declared.takes_context)
-    if wanted == (*usual, declared.run_after):
+    usual = (declared.backend, declared.queue_name, declared.priority, declared.run_after)
+    if usual == (alias, call.queue, call.priority, call.run_after):
         return declared
-    return _copy(declared, *wanted)
-
-
-def _copy(
-    declared: Any, alias: str, queue: str, priority: int, takes_context: bool, after: float | None
-) -> Any:
     # Not replace(), which validates: the settings that let the task in may have changed since.
     task = object.__new__(type(declared))
     amend(task, **{each.name: getattr(declared, each.name) for each in fields(declared)})
-    amend(task, backend=alias, queue_name=queue, priority=priority, takes_context=takes_context)
-    amend(task, run_after=None if after is None else moment(after))
+    amend(task, backend=alias, queue_name=call.queue, priority=call.priority)
+    amend(task, run_after=None if call.run_after is None else moment(call.run_after))
     return task

@@ -10,6 +10,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from django.apps import apps
 from django.conf import settings
@@ -20,13 +21,14 @@ from . import libraries
 MOST_MISSING = 10_000
 
 _tasks: dict[str, Any] = {}  # By the function's dotted path.
+_functions = WeakSet[Any]()  # All that were declared.
 _missing: set[str] = set()  # Looked for in vain. Only a new process has other code.
 
 
 def note(task: Any) -> None:
-    """`using()` makes copies, of which the first is kept."""
-    known = _tasks.get(task.module_path)
-    if known is None or known.func is not task.func:
+    """A path leads to the last function declared under it. The copies of `using()` don't count."""
+    if task.func not in _functions or task.module_path not in _tasks:
+        _functions.add(task.func)
         _tasks[task.module_path] = task
 
 

@@ -43,7 +43,7 @@ def main() -> Library:
     try:
         return _load(BACKPORT)
     except ModuleNotFoundError as error:
-        text = "before Django 6.0, tasks need their backport: pip install django-tasks"
+        text = "before Django 6.0, tasks need their backport: pip install 'django-tasks>=0.12'"
         raise ImportError(text) from error
 
 

@@ -1,5 +1,6 @@
 """Reads the TASKS setting, and gives each of its queues its channels."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -22,10 +23,18 @@ OPTIONS: Options = {key: PER_CHANNEL[key] for key in _SHARED}
 OPTIONS["RESULT_TTL"] = ("result_ttl", values.duration(0.001))
 
 
+def prefix(alias: str, group: str | None) -> str:
+    """With GROUP in their names, no other service has a back end's channels."""
+    return f"tasks:{group}:" if alias == DEFAULT else f"tasks.{alias}:{group}:"
+
+
 def channel_name(alias: str, group: str | None, queue: str, rank: str) -> str:
-    """With GROUP in the name, no other service has the channel."""
-    backend = "tasks" if alias == DEFAULT else f"tasks.{alias}"
-    return f"{backend}:{group}:{queue}{rank}"
+    return f"{prefix(alias, group)}{queue}{rank}"
+
+
+def is_of_a_queue(channel: str, group: str) -> bool:
+    """Tell whether channel_name() can give that name, for any back end of the service."""
+    return bool(re.match(rf"tasks(\.[^:]+)?:{re.escape(group)}:", channel))
 
 
 def rank_of(priority: int) -> str:
@@ -43,11 +52,11 @@ def listed(params: Mapping[str, Any]) -> dict[Any, Any]:
 
 
 def channels(group: str | None, problems: list[Problem]) -> Iterator[Channel]:
-    for alias, params in getattr(settings, "TASKS", {}).items():
-        where, path = f"TASKS[{alias!r}]", params.get("BACKEND", "")
+    for alias, params in _backends().items():
+        where, path = f"TASKS[{alias!r}]", str(params.get("BACKEND"))
         try:
             backend = import_string(path)
-        except ImportError as error:
+        except Exception as error:
             if path.startswith(f"{__package__}."):  # Any other is for its own library to report.
                 problems.append(("E002", f"{where} has a BACKEND that can't be loaded: {error}."))
             continue
@@ -65,6 +74,13 @@ def channels(group: str | None, problems: list[Problem]) -> Iterator[Channel]:
             for index, name in enumerate(names):
                 ahead = tuple(names[:index])
                 yield Channel(name, functions=functions, queue=queue, yields_to=ahead, **options)
+
+
+def _backends() -> dict[Any, Mapping[str, Any]]:
+    """Before Django 6.0, a project may have a TASKS that means something else."""
+    given = getattr(settings, "TASKS", None)
+    entries = given.items() if isinstance(given, Mapping) else ()
+    return {alias: params for alias, params in entries if isinstance(params, Mapping)}
 
 
 def _with_defaults(chosen: dict[str, Any]) -> dict[str, Any]:

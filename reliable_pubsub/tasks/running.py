@@ -9,11 +9,14 @@ from typing import Any
 
 import msgspec
 from asgiref.sync import sync_to_async
+from django.db import connections, transaction
 
 from ..conf import get_config
 from ..content import results
 from ..content.records import Delivery
 from ..content.results import Result, Stage, Try
+from ..db import processed
+from ..runtime import private
 from ..signals import Receiver
 from ..telemetry import tracing
 from ..telemetry.log import logger
@@ -73,19 +76,28 @@ class Tasks:
         result = calls.task_result(task, call, self._alias, delivery.id, Stage.RUNNING, so_far)
         tracing.name_attempt(call.task)
         self._send(library.signals.task_started, result)
-        context = [library.TaskContext(task_result=result)] if call.takes_context else []
+        context = [library.TaskContext(task_result=result)] if task.takes_context else []
         value = task.func(*context, *call.args, **call.kwargs)
         if value is not None and isawaitable(value):
             return self._await(value, library, delivery, result)
-        _note_success(value, library, delivery, result)
-        self._send(library.signals.task_finished, result)
+        self._succeed(value, library, delivery, result)
         return None
 
     async def _await(
         self, pending: Awaitable[Any], library: libraries.Library, delivery: Delivery, result: Any
     ) -> None:
-        _note_success(await pending, library, delivery, result)
-        await sync_to_async(self._send)(library.signals.task_finished, result)
+        await sync_to_async(self._succeed)(await pending, library, delivery, result)
+
+    def _succeed(
+        self, value: Any, library: libraries.Library, delivery: Delivery, result: Any
+    ) -> None:
+        channel = get_config().channels[delivery.channel]
+        _note_success(value, library, delivery, result, channel.max_size)
+        if channel.db_log and _will_commit():  # The commit can still fail the task.
+            send = partial(self._send, library.signals.task_finished, result)
+            transaction.on_commit(send, processed.table.alias)
+        else:
+            self._send(library.signals.task_finished, result)
 
     def _send(self, signal: Any, task_result: Any) -> None:
         """A receiver's error is not the task's. send_robust() itself raises for a partial's."""
@@ -95,20 +107,23 @@ class Tasks:
             logger.exception("A receiver of a signal about the task %s failed.", task_result.id)
 
 
-def _check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise ValueError(f"The return value has {size:,} bytes, and MAX_SIZE is {limit:,}.")
+def _will_commit() -> bool:
+    """DB_LOG's transaction doesn't inside that of a TestCase."""
+    connection = connections[processed.table.alias]
+    return private.open_blocks(connection) == private.open_blocks(connection, of_tests=False)
 
 
-def _note_success(value: Any, library: libraries.Library, delivery: Delivery, result: Any) -> None:
+def _note_success(
+    value: Any, library: libraries.Library, delivery: Delivery, result: Any, max_size: int
+) -> None:
     """Raise, and so fail the task, if JSON can't hold the value."""
     if value is None:
         delivery.value = "null"
     else:
         value = calls.normalized(value, library)
         delivery.value = _to_json(value)
-        if len(delivery.value) > len(delivery.body):  # The body was within the limit.
-            _check_size(len(delivery.value), get_config().channels[delivery.channel].max_size)
+        if (size := len(delivery.value)) > max_size:
+            raise ValueError(f"The return value has {size:,} bytes, and MAX_SIZE is {max_size:,}.")
     finished_at = calls.moment(time.time())
     calls.amend(
         result, status=library.Status.SUCCESSFUL, finished_at=finished_at, _return_value=value

@@ -7,9 +7,8 @@ That is so in a transaction that can't hold an outbox row, until it commits.
 from typing import Any
 from weakref import WeakValueDictionary
 
-import msgspec
-
 from ..conf import Channel
+from ..content.bodies import codec
 from ..db.transactions import after_commit, open_transactions
 from ..outbox.tables import databases
 from ..publishing.routing import chosen_transaction
@@ -18,8 +17,8 @@ from ..publishing.routing import chosen_transaction
 class _Body:
     """Only the transaction's list of callbacks keeps it alive, and so it ends with that."""
 
-    def __init__(self, data: Any) -> None:
-        self.encoded = msgspec.json.encode(data)
+    def __init__(self, encoded: bytes) -> None:
+        self.encoded = encoded
 
     def __call__(self) -> None:
         pass
@@ -32,7 +31,7 @@ def note(channel: Channel, id: str, data: Any) -> None:
     if transactions := open_transactions(None):
         connection = chosen_transaction(channel, transactions)
         if not (channel.outbox and databases.takes_rows(connection.alias)):
-            body = _bodies[id] = _Body(data)
+            body = _bodies[id] = _Body(codec.encode(channel, data))
             after_commit(connection, body)
 
 

@@ -82,6 +82,15 @@ def make_group(name, then_fail=False):
         raise ValueError(name)
 
 
+@task
+def dangle():
+    """Only the commit checks foreign keys."""
+    Group.permissions.through.objects.create(group_id=404, permission_id=404)
+
+
+LAMBDAS = (lambda: 1, lambda: 2)
+
+
 def undeclared():
     calls.append("undeclared")
 

@@ -7,6 +7,7 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.db import transaction
 from django.utils import timezone
+from django.utils.safestring import mark_safe
 
 from reliable_pubsub import InvalidMessage, cancel
 from tests.support.in_process import connected
@@ -187,6 +188,23 @@ def test_a_task_commits_with_its_transaction(worker, outbox):
     assert (calls, refreshed(kept).status) == (["kept"], "SUCCESSFUL")
     with pytest.raises(TaskResultDoesNotExist):
         undone.refresh()
+
+
+def test_a_rendered_template_can_be_an_argument_in_a_transaction_without_the_outbox(worker):
+    worker.configure(OUTBOX=False)
+    with transaction.atomic():
+        result = echo.enqueue(mark_safe("<p>"))
+        assert refreshed(result).args == ["<p>"]
+
+
+def test_under_db_log_a_task_has_succeeded_only_once_it_has_committed(worker, heard):
+    worker.configure(DB_LOG=True)
+    results = [samples.add.enqueue(1), samples.echo_later.enqueue(1), samples.dangle.enqueue()]
+    worker.run()
+    expected = list(
+        zip([each.id for each in results], ["SUCCESSFUL"] * 2 + ["FAILED"], strict=True)
+    )
+    assert [each[2:] for each in heard if each[0] == "task_finished"] == expected
 
 
 def test_max_attempts_retries_and_the_result_has_each_attempt(worker, heard):

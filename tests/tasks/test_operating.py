@@ -12,6 +12,7 @@ from reliable_pubsub import publish, recover_lost_messages
 from reliable_pubsub.conf import get_config
 from reliable_pubsub.operations.status import status
 from tests.support.admin import DASHBOARD, dead_url, text_of
+from tests.support.health import problems
 from tests.support.in_process import dead_letters
 from tests.support.marks import on_every_topology
 from tests.tasks import samples
@@ -130,6 +131,28 @@ def test_a_body_that_is_no_task_is_a_dead_letter(on_redis):
     assert ([each.id for each in dead_letters(CHANNEL)], calls) == ([id], [])
     with pytest.raises(TaskResultDoesNotExist, match="is not a task"):
         echo.get_result(id)
+
+
+def test_health_fails_while_a_removed_queue_has_tasks(on_redis):
+    on_redis.configure(["default", "mail", "unused"])
+    fail.using(queue_name="mail").enqueue()
+    on_redis.run()
+    on_redis.configure(["default", "mail"])
+    echo.using(queue_name="mail", priority=1).enqueue()
+
+    def troubles():
+        return [each for each in problems() if "TASKS" in each]
+
+    assert troubles() == []
+    on_redis.configure(["default"])
+    [trouble] = troubles()
+    assert trouble.startswith("tasks:main:mail:high: TASKS no longer has this queue")
+    assert "1 task" in trouble
+
+    on_redis.configure(["default", "mail"])
+    on_redis.run()
+    on_redis.configure(["default"])
+    assert troubles() == []
 
 
 def test_another_group_on_the_same_redis_sees_neither_tasks_nor_results(on_redis, project):

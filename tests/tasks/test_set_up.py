@@ -2,20 +2,22 @@
 
 import sys
 from datetime import timedelta
+from types import SimpleNamespace
 
 import django
 import pytest
 from django.contrib.auth.models import Group
+from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError
 from django.utils import timezone
 
-from reliable_pubsub import publish
+from reliable_pubsub import conf, publish
 from reliable_pubsub.checks import check_settings
 from reliable_pubsub.conf import get_config
-from reliable_pubsub.tasks import declared
+from reliable_pubsub.tasks import declared, queues
 from reliable_pubsub.testing import capture_published, drain
 from tests.tasks import samples
-from tests.tasks.library import BACKEND, InvalidTask, TaskResultDoesNotExist
+from tests.tasks.library import BACKEND, InvalidTask, TaskResultDoesNotExist, task
 from tests.tasks.samples import calls, echo
 
 pytestmark = pytest.mark.django_db
@@ -55,6 +57,20 @@ def test_checks_ask_for_a_group(in_memory, settings):
     settings.RELIABLE_PUBSUB = {}
     [problem] = problems()
     assert "needs RELIABLE_PUBSUB['GROUP']" in problem
+
+
+@pytest.mark.parametrize("value", [None, ["backup"], {"backup": "daily"}, {"a": {"BACKEND": ".b"}}])
+def test_a_projects_own_setting_named_tasks_is_left_alone(value, monkeypatch):
+    monkeypatch.setattr(queues, "settings", SimpleNamespace(TASKS=value))
+    assert list(queues.channels("main", found := [])) == found == []
+
+
+def test_a_project_that_has_not_installed_the_app_is_told_so(in_memory, monkeypatch):
+    monkeypatch.setattr(conf, "_channel_sources", {})
+    in_memory.configure()
+    conf._load.cache_clear()
+    with pytest.raises(ImproperlyConfigured, match="INSTALLED_APPS"):
+        echo.enqueue()
 
 
 def test_a_queues_options_override_the_back_ends_and_defaults_are_for_others(in_memory, settings):
@@ -105,6 +121,21 @@ def test_a_task_is_found_though_this_process_has_not_used_it(in_memory, monkeypa
     assert samples.plain_as_task.get_result(id).return_value == "plain"
 
 
+def test_a_function_whose_path_leads_to_another_is_refused(in_memory):
+    first, second = map(task, samples.LAMBDAS)
+    with pytest.raises(InvalidTask, match="another function"):
+        first.using(priority=1).enqueue()
+    result = second.enqueue()
+    drain()
+    assert second.get_result(result.id).return_value == 2
+
+
+def test_a_waiting_task_gets_a_context_if_the_release_that_runs_it_takes_one(in_memory):
+    id = send(samples.describe.module_path)
+    drain()
+    assert samples.describe.get_result(id).return_value[0] == id
+
+
 def test_drain_runs_tasks_when_they_are_due_and_raises_their_errors(in_memory):
     later = echo.using(run_after=timezone.now() + timedelta(hours=1)).enqueue("later")
     assert drain() == []
@@ -134,6 +165,13 @@ def test_db_log_undoes_the_writes_of_a_task_that_fails(in_memory):
     samples.make_group.enqueue("undone", then_fail=True)
     in_memory.run()
     assert list(Group.objects.values_list("name", flat=True)) == ["kept"]
+
+
+def test_db_log_sends_task_finished_in_a_test_case_too(in_memory, heard):
+    in_memory.configure(DB_LOG=True)
+    result = echo.enqueue()
+    drain()
+    assert heard[-1] == ("task_finished", "TaskBackend", result.id, "SUCCESSFUL")
 
 
 def test_a_return_value_over_max_size_fails_the_task(in_memory):
