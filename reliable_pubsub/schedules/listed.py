@@ -155,7 +155,7 @@ def _task_call(options: dict[str, Any]) -> TaskCall:
 def _json(given: Any, kind: type, expected: str) -> Any:
     """Return the value as a task would get it."""
     try:
-        value = json.loads(json.dumps(given))
+        value = json.loads(json.dumps(given, allow_nan=False))
     except (TypeError, ValueError) as error:
         raise ValueError(f"must have only what JSON can hold: {error}.") from None
     if not isinstance(value, kind):

@@ -46,6 +46,7 @@ def test_drain_runs_a_nightly_task_once_a_day(schedule, backend, db):
         ({}, "E052", "don't fit its task: missing a required argument: 'days'"),
         ({"ARGS": "7"}, "E052", "['ARGS'] must be a list, not str"),
         ({"KWARGS": {"days": {7}}}, "E052", "['KWARGS'] must have only what JSON can hold"),
+        ({"ARGS": [float("inf")]}, "E052", "['ARGS'] must have only what JSON can hold"),
         ({"ARGS": [7], "backend": IMMEDIATE}, "W050", "has a task of ImmediateBackend"),
     ],
 )
