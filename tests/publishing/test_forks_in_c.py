@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.support.shop import on_sqlite, stored_ids
+from tests.support.shop import on_postgres, stored_ids
 from tools.testbed.waiting import wait_for
 
 IN_A_WORKER = """
@@ -68,7 +68,7 @@ in_a_worker(lambda: send("worker"))
 """
 
 
-@on_sqlite
+@on_postgres  # The frozen master could hold the lock on the whole of an SQLite database.
 @pytest.mark.own_redis
 def test_a_worker_resends_after_an_outage_though_its_master_has_published(shop, project, redis):
     project.write("script.py", "from app.receivers import *\n" + IN_A_WORKER + OUTAGE)
