@@ -216,11 +216,11 @@ def test_a_repeated_id_is_silent_and_another_body_is_a_conflict(shop):
 
 @on_sqlite
 def test_a_mark_goes_after_dedup_ttl_and_frees_its_id(shop):
-    shop.configure({"orders": {"DEDUP_TTL": 0.1}})
+    shop.configure({"orders": {"DEDUP_TTL": 1.5}})  # The first sweep must end well within it.
     publish("orders", 1, id="a", delay=0)
     sweep()
     assert Timer.objects.count() == 1
-    wait_until(soon(0.1))
+    wait_until(soon(1.5))
 
     sweep()
 
