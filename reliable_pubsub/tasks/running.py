@@ -2,16 +2,15 @@
 
 import json
 import time
-from collections.abc import Awaitable
 from functools import partial
 from inspect import isawaitable
 from typing import Any
 
 import msgspec
-from asgiref.sync import sync_to_async
 from django.db import connections, transaction
 
 from ..conf import get_config
+from ..consumer.running.callers import result_of
 from ..content import results
 from ..content.records import Delivery
 from ..content.results import Result, Stage, Try
@@ -68,8 +67,8 @@ class Tasks:
                 exception.__traceback__ = traceback
                 self._send(libraries.of(task).signals.task_finished, task_result)
 
-    def _run(self, task: Any, call: Call, delivery: Delivery, **kwargs: Any) -> Any:
-        """Return an awaitable for an async task, which the consumer runs on its event loop."""
+    def _run(self, task: Any, call: Call, delivery: Delivery, **kwargs: Any) -> None:
+        """This is on a thread even for an async task, since the signals' receivers are sync."""
         library = libraries.of(task)
         tries = [*results.earlier_tries(delivery), Try(results.this_worker(), time.time())]
         so_far = Result(_NO_BODY, tries)
@@ -79,18 +78,7 @@ class Tasks:
         context = [library.TaskContext(task_result=result)] if task.takes_context else []
         value = task.func(*context, *call.args, **call.kwargs)
         if value is not None and isawaitable(value):
-            return self._await(value, library, delivery, result)
-        self._succeed(value, library, delivery, result)
-        return None
-
-    async def _await(
-        self, pending: Awaitable[Any], library: libraries.Library, delivery: Delivery, result: Any
-    ) -> None:
-        await sync_to_async(self._succeed)(await pending, library, delivery, result)
-
-    def _succeed(
-        self, value: Any, library: libraries.Library, delivery: Delivery, result: Any
-    ) -> None:
+            value = result_of(value)
         channel = get_config().channels[delivery.channel]
         _note_success(value, library, delivery, result, channel.max_size)
         if channel.db_log and _will_commit():  # The commit can still fail the task.

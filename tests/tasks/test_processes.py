@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from reliable_pubsub.tasks import declared
 from tests.support.in_process import dead_letters
-from tests.support.shop import on_servers, on_sqlite
+from tests.support.shop import effects, on_servers, on_sqlite
 from tests.tasks.library import BACKEND
 from tools.testbed.ports import free_port
 from tools.testbed.waiting import wait_for
@@ -192,3 +192,29 @@ def test_middleware_applies_and_spans_have_the_tasks_name(jobs, project):
     assert project.notes("entered")[0]["tenant"] == "acme"
     spans = {each["name"]: each["trace"] for each in project.notes("span")}
     assert spans["enqueue app.jobs.work"] == spans["process app.jobs.work"]
+
+
+@on_servers
+def test_async_tasks_share_a_loop_and_write_in_the_logs_transaction(jobs, project):
+    module = jobs(
+        """
+        import asyncio
+        from tests.support.shop import Effect
+
+        @task
+        async def join(name):
+            await Effect.objects.acreate(name=name)
+            if name == "refused":
+                raise ValueError(name)
+            loop = asyncio.get_running_loop()
+            loop.joined = [*getattr(loop, "joined", []), name]
+            return loop.joined
+        """,
+        OPTIONS={"DB_LOG": True},
+    )
+    first, refused, last = [module.join.enqueue(name) for name in ("first", "refused", "last")]
+    project.consumer()
+    assert reaches(first, "SUCCESSFUL").return_value == ["first"]
+    assert reaches(last, "SUCCESSFUL").return_value == ["first", "last"]
+    assert reaches(refused, "FAILED").errors[0].exception_class is ValueError
+    assert effects() == {"first": 1, "last": 1}

@@ -3,7 +3,7 @@
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
 from contextlib import suppress
-from contextvars import Context
+from contextvars import Context, ContextVar
 from inspect import isawaitable
 from typing import Any
 
@@ -21,6 +21,14 @@ from ..failures.attempt_context import AttemptContext
 from . import sync_calls
 
 Steps = Coroutine[Any, Any, None]
+Wait = Callable[[Awaitable[Any]], Any]
+
+_wait: ContextVar[Wait] = ContextVar("wait")
+
+
+def result_of(awaitable: Awaitable[Any]) -> Any:
+    """Run it on the consumer's event loop, for a receiver that a ThreadCaller has called."""
+    return _wait.get()(awaitable)
 
 
 def finish(steps: Steps) -> None:
@@ -48,9 +56,9 @@ def _prepared(origin: Context) -> Context:
 class ThreadCaller:
     """Belongs to the thread that makes it. Its methods return None: there is nothing to await."""
 
-    def __init__(self, origin: Context, wait: Callable[[Awaitable[Any]], None]) -> None:
+    def __init__(self, origin: Context, wait: Wait) -> None:
         self._context = self._current = _prepared(origin)
-        self._wait = wait
+        self._context.run(_wait.set, wait)
         self._boundary = self._own_boundary = Boundary()
         self._refresh_at = 0.0
         self._has_sentry = bool(sentry.sdk())
@@ -75,7 +83,7 @@ class ThreadCaller:
             result = _invoke(receiver.function, receiver, messages)
             # Look at the result, since a decorator can hide that a function is async.
             if result is not None and isawaitable(result):
-                self._wait(result)
+                result_of(result)
         finally:
             self._boundary.refuse_leftovers(log_alias)
 

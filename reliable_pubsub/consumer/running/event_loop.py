@@ -24,10 +24,10 @@ class EventLoop:
         """Take many at once, since waking the loop costs more than a task does."""
         self._get().call_soon_threadsafe(self._create_tasks, coroutines)
 
-    def wait(self, awaitable: Awaitable[Any]) -> None:
+    def wait(self, awaitable: Awaitable[Any]) -> Any:
         """Run on the loop, while the ORM calls come back to this thread and its transaction."""
         with private.async_to_sync_on(self._get()):
-            wait_anywhere(awaitable)
+            return wait_anywhere(awaitable)
 
     def close(self) -> None:
         if self.loop:
@@ -59,13 +59,13 @@ class EventLoop:
             return self.loop.close()
 
 
-def wait_anywhere(awaitable: Awaitable[Any]) -> None:
-    async def run() -> None:
+def wait_anywhere(awaitable: Awaitable[Any]) -> Any:
+    async def run() -> Any:
         pid = forks.pid
         try:
-            await awaitable
+            return await awaitable
         finally:
             if forks.pid != pid:
                 forks.end_child(sys.exception())
 
-    async_to_sync(run)()
+    return async_to_sync(run)()
