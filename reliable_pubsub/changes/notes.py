@@ -10,6 +10,7 @@ from django.db.models.functions import Now
 from ..db import planner
 from ..db.isolation import read_committed
 from ..db.tables import MOST_PARAMETERS, Table, fetch
+from ..runtime.clock import now_in_ms
 from .listed import Listed
 
 table = Table("Change")
@@ -49,7 +50,7 @@ def due(connection: Any, channel: str) -> list[Note]:
     query = (
         "SELECT id, model, tenant, via, object_key, addressee, attempts "
         f"FROM {table.source(connection, 'pubsub_change_due')} "
-        f"WHERE channel = %s AND due <= {time.time_ns() // 10**6:d} ORDER BY due, id LIMIT {BATCH}"
+        f"WHERE channel = %s AND due <= {now_in_ms():d} ORDER BY due, id LIMIT {BATCH}"
     )
     with planner.on_indexes(connection):
         return [Note(*row) for row in fetch(connection, query, [channel])]

@@ -17,6 +17,7 @@ from ..db import isolation
 from ..db.boundary import has_failed_transaction
 from ..db.transactions import after_commit
 from ..runtime import private
+from ..runtime.clock import now_in_ms
 from . import sending
 from .sweeping import background
 from .sweeping.relay import SEND_WITHIN
@@ -87,7 +88,7 @@ class _Written:
         return [each for each in entries if not isinstance(each, Delayed)] + instead_of_timers
 
     def _add_rows(self, entries: Sequence[Entry]) -> None:
-        now = time.time_ns() // 10**6
+        now = now_in_ms()
         for number, entry in enumerate(entries, self._rows):
             entry.details = _stamped(entry.details, now)
             entry.receipt = f"{now}.{self._token}.{number}"

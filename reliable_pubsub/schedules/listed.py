@@ -12,7 +12,7 @@ from django.conf import settings
 from ..conf import Problem, SettingsError, get_config, values
 from ..content import entries
 from ..exceptions import InvalidMessage
-from ..outbox.tables.timers import now
+from ..runtime.clock import now_in_ms
 from .targets import Publication, Target, TaskCall
 from .timings import Cron, Every, Timing
 
@@ -107,7 +107,7 @@ def _cron(options: dict[str, Any]) -> Cron:
             )
         cron = Cron(" ".join(fields), zone)
         try:
-            cron.after(now())
+            cron.after(now_in_ms())
         except (ValueError, TypeError) as error:
             raise ValueError(f"can't be {options['CRON']!r}. {error}.") from None
     return cron

@@ -11,7 +11,7 @@ from ..db.tables import outbox_table
 from ..exceptions import OperationError
 from ..outbox.sweeping.sweeper import look_interval
 from ..outbox.tables.seats import Deposed
-from ..outbox.tables.timers import now
+from ..runtime.clock import now_in_ms
 from . import states
 from .listed import Schedules, release_of
 from .seat import Bid
@@ -41,16 +41,16 @@ class Scheduler:
         try:
             if monotonic() >= self._look_at:
                 self._look()
-            if self.is_seated and self._due <= now():
+            if self.is_seated and self._due <= now_in_ms():
                 with self._bid.transaction(self._connection):
                     self._due = self._ticker.send_due(self._connection) or math.inf
         except Deposed:
             self.resign()
-        return max(min(self._look_at - monotonic(), (self._due - now()) / 1000), 0)
+        return max(min(self._look_at - monotonic(), (self._due - now_in_ms()) / 1000), 0)
 
     def work_off(self) -> None:
         """Send the ticks that are due by now, and none that fall due meanwhile."""
-        until = now()
+        until = now_in_ms()
         self.work()
         while self._due <= until:
             self.work()

@@ -12,7 +12,7 @@ from ..conf import get_config
 from ..content.records import moment
 from ..db.transactions import after_commit
 from ..operations.wording import counted, when
-from ..outbox.tables.timers import now
+from ..runtime.clock import now_in_ms
 from ..telemetry.log import describe, logger, printable
 from . import states, targets
 from .listed import Schedule, Schedules
@@ -35,12 +35,12 @@ class Ticker:
 
     def __init__(self, service: str, schedules: Schedules) -> None:
         self._service, self._schedules = service, schedules
-        self._started_at = now()
+        self._started_at = now_in_ms()
         self._longest_takeover = round(2 * get_config().lease * 1000)
 
     def put_in_force(self, connection: Any, *, is_copy: bool) -> None:
         """Leave a row for each of our schedules and for no other. A copy's all start afresh."""
-        stored, time = states.of_service(connection, self._service), now()
+        stored, time = states.of_service(connection, self._service), now_in_ms()
         inherited = {} if is_copy else stored
         kept = {
             name
@@ -56,7 +56,7 @@ class Ticker:
 
     def send_due(self, connection: Any) -> int | None:
         """Send a batch of ticks. Return when the next is due."""
-        time, ends_at = now(), monotonic() + LONGEST_TRANSACTION
+        time, ends_at = now_in_ms(), monotonic() + LONGEST_TRANSACTION
         moved_on, by_channel = list[State](), defaultdict(list)
         for state in states.due(connection, self._service, time):
             tick = self._choose_tick(state, time)
@@ -124,7 +124,7 @@ def _failed(state: State, error: Exception) -> State:
     if not state.error:
         text = "Schedule %r can't send its tick, and will keep trying."
         logger.error(text, state.name, exc_info=error)
-    return state._replace(due=now() + RETRY_AFTER, error=printable(describe(error)))
+    return state._replace(due=now_in_ms() + RETRY_AFTER, error=printable(describe(error)))
 
 
 def _log_missed(name: str, first: int, missed: Missed) -> None:

@@ -11,6 +11,7 @@ from reliable_pubsub.models import OutboxMessage, Timer
 from reliable_pubsub.operations.status import status
 from reliable_pubsub.outbox.tables import rows, timers
 from reliable_pubsub.outbox.tables.timers import State
+from reliable_pubsub.runtime.clock import now_in_ms
 from tests.support.health import problems
 from tests.support.shop import on_postgres, on_sqlite
 
@@ -26,7 +27,7 @@ def test_rows_and_timers_are_counted_a_part_at_a_time(shop, monkeypatch):
     monkeypatch.setattr(planner, "COUNTED_AT_ONCE", 3)
     pks = write_rows(9)
     publish_many("orders", [Outgoing({}, delay=60) for _ in range(11)])
-    Timer.objects.update(due=timers.now() + 60_000)
+    Timer.objects.update(due=now_in_ms() + 60_000)
 
     with CaptureQueriesContext(connection) as queries:
         assert timers.count(connection, "orders", [State.WAITING, State.HELD]) == 11

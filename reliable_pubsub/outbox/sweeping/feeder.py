@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from ...content.identity import new_id
+from ...runtime.clock import now_in_ms
 from .. import feeds
-from ..tables import rows, timers
+from ..tables import rows
 from ..tables.seats import News
 from .ledger import Ledger
 
@@ -21,13 +22,13 @@ class Feeder:
     def next_due(self, news: News) -> int | None:
         if news.feed_due is None or not self._feeds:
             return None
-        is_resting = 0 <= timers.now() - self._emptied_at < REST
+        is_resting = 0 <= now_in_ms() - self._emptied_at < REST
         return max(news.feed_due, self._emptied_at + REST) if is_resting else news.feed_due
 
     def feed_some(self, news: News) -> list[str] | None:
         """Return the receipts of the new rows, or None if nothing was due."""
         due = self.next_due(news)
-        if due is None or due > timers.now():
+        if due is None or due > now_in_ms():
             return None
         ledger, receipts, has_more = self._ledger, [], False
         for feed in self._feeds:
@@ -37,11 +38,11 @@ class Feeder:
             receipts += [entry.receipt for entry in portion.entries]
             has_more = has_more or portion.has_more
         if not has_more:
-            self._emptied_at = timers.now()
+            self._emptied_at = now_in_ms()
         return receipts
 
     def _store(self, portion: feeds.Portion, serial: int) -> None:
-        ledger, now, token = self._ledger, timers.now(), new_id()[:16]
+        ledger, now, token = self._ledger, now_in_ms(), new_id()[:16]
         for number, entry in enumerate(portion.entries):
             entry.details = replace(entry.details, published=now)
             entry.receipt = f"{now}.{token}.{number}"

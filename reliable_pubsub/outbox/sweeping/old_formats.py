@@ -24,6 +24,7 @@ from ...db.isolation import read_committed
 from ...db.tables import former_outbox_table as table
 from ...db.tables import outbox_table
 from ...exceptions import OperationError
+from ...runtime.clock import now_in_ms
 from ..tables import columns, databases, timers
 from ..tables.seats import FORMER_ROW_CONVERTED
 from .ledger import Ledger
@@ -194,7 +195,7 @@ class StandIns:
         with read_committed(connection):
             batch = list(found.order_by("stage", "pk").values_list("pk", "due")[:BATCH])
         # 0.2.0 clears `due` when that time comes.
-        spent = [pk for pk, due in batch if (due or 0) <= timers.now()]
+        spent = [pk for pk, due in batch if (due or 0) <= now_in_ms()]
         if spent:
             with self._ledger.transaction():
                 table.delete(connection, spent)
@@ -207,7 +208,7 @@ class StandIns:
 def cancel(connection: Any, channel: Channel, cancellation: Cancellation) -> bool:
     """Delete the id's timers that no sweeper has converted yet. Return whether one was waiting."""
     rows = _with_ids(connection, channel, {cancellation.id})
-    cancelled, now = _cancelled_among(rows), timers.now()
+    cancelled, now = _cancelled_among(rows), now_in_ms()
     unconverted = [row for row in rows if row.is_timer and not row.is_converted]
     waiting = [row.pk for row in unconverted if row.pk not in cancelled and row.details.due > now]
     if not waiting:

@@ -13,6 +13,7 @@ from ...broker.constants import MISSING_RECEIPT
 from ...broker.receipts import DataLost, Survey
 from ...content.records import Entry
 from ...exceptions import OperationError
+from ...runtime.clock import now_in_ms
 from ...transport.client import PATIENCE
 from ..tables import rows, timers
 from ..tables.rows import BATCH, Row
@@ -67,7 +68,7 @@ class Relay:
         return has_fired or fed is not None
 
     def _fire_timers(self, news: News) -> bool:
-        if news.next_due is None or news.next_due > timers.now():
+        if news.next_due is None or news.next_due > now_in_ms():
             return False
         with self._ledger.transaction():
             fired = timers.fire_due(self._connection, self._channel)

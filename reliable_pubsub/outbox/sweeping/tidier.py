@@ -1,6 +1,7 @@
 """Notes how far each group has got, and deletes the rows and marks that have served."""
 
 from ...broker.receipts import Survey
+from ...runtime.clock import now_in_ms
 from ..tables import rows, timers
 from ..tables.rows import BATCH, Row
 from ..tables.seats import News
@@ -28,10 +29,10 @@ class Tidier:
             self._save_progress(survey)
             self._recheck_some(survey)
             has_more = self._check_some(survey)
-        if news.next_mark_expiry is not None and news.next_mark_expiry <= timers.now():
+        if news.next_mark_expiry is not None and news.next_mark_expiry <= now_in_ms():
             with self._ledger.transaction():
                 deleted = timers.delete_first(
-                    self._connection, self._channel.name, timers.State.MARK, timers.now()
+                    self._connection, self._channel.name, timers.State.MARK, now_in_ms()
                 )
             has_more = has_more or deleted == timers.BATCH
         return has_more
