@@ -96,8 +96,8 @@ def revise(
     register: Register,
     moves: Sequence[Move],
     deadline: float,
-) -> None:
-    """Store the register and make the moves, unless the deployment has changed since `version`."""
+) -> bool:
+    """Store the register and make the moves. Return False if `version` is out of date."""
     command = _REVISE.on(
         channel.name,
         service=service,
@@ -106,4 +106,4 @@ def revise(
         moves=dict(moves),
         start=channel.start,
     )
-    get_client().call(command, deadline=deadline)
+    return bool(get_client().call(command, deadline=deadline))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from ...broker.releases import Deployment, Release
 
-Task = tuple[int, str]  # A duty's number, and an event type that it takes.
+Charge = tuple[int, str]  # A duty's number, and an event type that it takes.
 
 
 class Whereabouts(enum.Enum):
@@ -38,8 +38,8 @@ class Lineup:
             if any(_has_only(release, each.new, each.old) for release in deciding)
         }
         self.lead = self._choose_lead(deciding) if needs_all and deciding else None
-        self.owed = self._tasks([self.lead] if self.lead else deciding)
-        self._working = [r for r in self._alive if not self.lead or self._tasks([r]) >= self.owed]
+        self.owed = self._charges([self.lead] if self.lead else deciding)
+        self._working = [r for r in self._alive if not self.lead or self._charges([r]) >= self.owed]
 
     @property
     def has_several_releases(self) -> bool:
@@ -49,9 +49,9 @@ class Lineup:
         """Tell whether a working consumer has a receiver of this very name."""
         return any(post.name == name for release in self._working for post in release.posts)
 
-    def whereabouts(self, task: Task) -> Whereabouts:
+    def whereabouts(self, charge: Charge) -> Whereabouts:
         def have(releases: Iterable[Release]) -> list[Release]:
-            number, event = task
+            number, event = charge
             return [
                 r for r in releases if any(p.duty == number and event in p.events for p in r.posts)
             ]
@@ -67,10 +67,12 @@ class Lineup:
     def _choose_lead(self, releases: list[Release]) -> Release:
         """The newest leads, unless an older one has all that it has and more."""
         newest = releases[-1]
-        wanted = self._tasks([newest, *(each for each in releases if each in self._alive)])
-        return next((each for each in reversed(releases) if self._tasks([each]) >= wanted), newest)
+        wanted = self._charges([newest, *(each for each in releases if each in self._alive)])
+        return next(
+            (each for each in reversed(releases) if self._charges([each]) >= wanted), newest
+        )
 
-    def _tasks(self, releases: Iterable[Release]) -> set[Task]:
+    def _charges(self, releases: Iterable[Release]) -> set[Charge]:
         return {
             (post.duty, event)
             for release in releases

@@ -34,6 +34,13 @@ def revise(deployment: Deployment, own: Release) -> tuple[Register, list[Move]]:
     return register, moves
 
 
+def renames(before: Register, after: Register) -> list[tuple[str, str]]:
+    """Return the old and the new name of each receiver whose name has changed."""
+    old = {duty.number: duty.names[-1] for duty in before.duties}
+    new = {duty.number: duty.names[-1] for duty in after.duties}
+    return [(name, new[number]) for number, name in old.items() if new.get(number, name) != name]
+
+
 def _enter(register: Register, release: Release) -> None:
     """Give each of a new release's receivers the duty that it carries on, or else a new one."""
     before = [post for r in register.releases if r.digest == register.current for post in r.posts]

@@ -6,6 +6,7 @@ from ...broker import releases
 from ...broker.exchange import Standing
 from ...broker.releases import Deployment
 from ...broker.scripts import milliseconds
+from ...telemetry.log import about, logger
 from ..deploys import revision
 from ..deploys.plan import Plan
 from .lane import Lane
@@ -46,6 +47,14 @@ def adopt(lane: Lane, deployment: Deployment, deadline: float) -> None:
     register, moves = revision.revise(deployment, lane.planner.plan().release)
     if moves or register != deployment.register:
         service = lane.route.service
-        releases.revise(lane.channel, service, deployment.version, register, moves, deadline)
+        if releases.revise(lane.channel, service, deployment.version, register, moves, deadline):
+            _log_renames(lane.channel.name, revision.renames(deployment.register, register))
     else:
         lane.planner.deployment = deployment
+
+
+def _log_renames(channel: str, renames: list[tuple[str, str]]) -> None:
+    """A rename is only inferred, so whoever deploys should be able to see it."""
+    text = "%s on %s is taken for a new name of %s, and gets its retries and dead letters."
+    for old, new in renames:
+        logger.info(text, new, channel, old, extra=about(channel))

@@ -286,6 +286,14 @@ def test_a_renamed_receiver_runs_once_beside_its_old_self(project, after):
     assert project.counts("invoice") + project.counts("bill") == Counter(ids)
 
 
+def test_the_log_says_once_what_was_taken_for_a_rename(project):
+    consumers = [start(project, "invoice"), start(project, "bill"), start(project, "bill")]
+    assert [each.stop() for each in consumers] == [0, 0, 0]
+
+    text = "app.receivers.bill on orders is taken for a new name of app.receivers.invoice"
+    assert [each.output.count(text) for each in consumers] == [0, 1, 0]
+
+
 def test_a_rollback_holds_the_failures_of_an_added_receiver_until_it_is_back(project):
     assert start(project, "invoice").stop() == 0
     new = start(project, "invoice", "index")
