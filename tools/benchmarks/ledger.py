@@ -16,6 +16,7 @@ class Ledger:
     """A count for each message, then a time for each. `monotonic` is one clock for all."""
 
     def __init__(self, path: Path) -> None:
+        self.path = path
         with path.open("r+b") as file:
             self._memory = mmap.mmap(file.fileno(), 0)
         self.bytes = len(self._memory)

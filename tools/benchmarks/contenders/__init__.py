@@ -47,6 +47,7 @@ ENTRIES = {
     "listed": Entry("A model in MODELS", "changes:Listed"),
     "unlisted": Entry("A model that is not listed", "changes:Unlisted"),
     "scheduled": Entry("SCHEDULES", "schedules:Scheduled"),
+    "timed": Entry("", "timed:Timed"),
     "idle-django": Entry("Idle Django", "django:Idle"),
 }
 

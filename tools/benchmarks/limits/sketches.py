@@ -1,5 +1,5 @@
 """
-Show how fast publishing could be at best: `python -m tools.benchmarks.limits`.
+Shows how fast publishing and DB_LOG could be at best.
 
 Each sketch makes the calls that a promise needs, and checks nothing. The yardstick, the sketch and
 the app take turns in one process, so that the machine's moods cancel out.
@@ -45,6 +45,9 @@ class Sketches:
         self._client, self._socket = client, bare_socket
         self._cursor = connection.cursor()
         self._cursor.execute("CREATE TABLE sketch (LIKE reliable_pubsub_outbox INCLUDING ALL)")
+        self._cursor.execute(
+            "CREATE TABLE log_sketch (LIKE reliable_pubsub_processedmessage INCLUDING ALL)"
+        )
         self._keys = channel_keys("sketch")
         client.script_load(ADMIT.source)
 
@@ -83,6 +86,14 @@ class Sketches:
         )
         self.xadd_on_commit()
 
+    def insert_into_log(self) -> None:
+        name = os.urandom(16).hex()
+        self._cursor.execute(
+            'INSERT INTO log_sketch (channel, "group", message_id, published_at, processed_at, '
+            "attempt, digest, latest) VALUES ('plain', 'bench', %s, now(), now(), 1, %s, true)",
+            [name, name],
+        )
+
 
 def in_a_transaction(call: Call, times: int) -> None:
     with transaction.atomic():
@@ -91,8 +102,8 @@ def in_a_transaction(call: Call, times: int) -> None:
             call()
 
 
-def compare(title: str, yardstick: Call, sketch: Call, ours: Call, per_transaction: int) -> None:
-    """Print the two rates, each as the median of its ratios to the yardstick's."""
+def compare(title: str, per_transaction: int, yardstick: Call, *others: Call) -> None:
+    """Print the others' rates, each as the median of its ratios to the yardstick's."""
 
     def seconds(call: Call) -> float:
         step = partial(in_a_transaction, call, per_transaction) if per_transaction else call
@@ -101,10 +112,12 @@ def compare(title: str, yardstick: Call, sketch: Call, ours: Call, per_transacti
             step()
         return time.perf_counter() - began
 
-    turns = [(seconds(yardstick), seconds(sketch), seconds(ours)) for _ in range(TURNS)]
-    of_sketch = statistics.median(bare / sketched for bare, sketched, _ in turns)
-    of_ours = statistics.median(bare / own for bare, _, own in turns)
-    print(f"| {title} | {of_ours:.2f} | {of_sketch:.2f} |")
+    ratios = []
+    for _ in range(TURNS):
+        bare = seconds(yardstick)
+        ratios.append([bare / seconds(each) for each in others])
+    medians = [f"{statistics.median(each):.2f}" for each in zip(*ratios, strict=True)]
+    print(f"| {title} | {' | '.join(medians)} |")
 
 
 def main() -> None:
@@ -130,13 +143,10 @@ def main() -> None:
 
 def compare_all(sketches: Sketches) -> None:
     plain, ordered = partial(publish, "plain", DATA), partial(publish, "ordered", DATA)
-    print("| Rate, as a ratio to the yardstick | Ours | Sketch |\n|---|--:|--:|")
-    compare("publish()", sketches.xadd, sketches.script_on_a_bare_socket, plain, 0)
-    compare("Ordered publish()", sketches.xadd, sketches.select_and_xadd, ordered, 0)
+    print("| Rate, as a ratio to the yardstick | Sketch | Ours |\n|---|--:|--:|")
+    compare("publish()", 0, sketches.xadd, sketches.script_on_a_bare_socket, plain)
+    compare("Ordered publish()", 0, sketches.xadd, sketches.select_and_xadd, ordered)
     for count in (1, 200):
         title = f"A transaction with {count} publish()"
-        compare(title, sketches.xadd_on_commit, sketches.insert_and_xadd_on_commit, plain, count)
-
-
-if __name__ == "__main__":
-    main()
+        compare(title, count, sketches.xadd_on_commit, sketches.insert_and_xadd_on_commit, plain)
+    compare("A transaction under DB_LOG", 1, lambda: None, sketches.insert_into_log)

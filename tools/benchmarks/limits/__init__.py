@@ -1,0 +1,1 @@
+"""Shows where the time goes on the paths that miss their targets."""
