@@ -68,6 +68,7 @@ def test_the_page_on_tasks(reader):
 
 
 def test_moving_from_celery_with_a_worker_of_its_own(reader, redis):
+    pytest.importorskip("redis", "6.4")  # Celery itself takes no older redis-py.
     [before] = follow(reader, blocks(CELERY, "python"))
     [forwarding] = re.findall(r"(?ms)^   ```python\n(.*?)^   ```", (ROOT / CELERY).read_text())
     follow(reader, [textwrap.dedent(forwarding)])
