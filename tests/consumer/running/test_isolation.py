@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from reliable_pubsub import publish, publish_many
+from reliable_pubsub.consumer.failures.breaker import FAILURES_IN_A_ROW
 from tests.support.in_process import dead_letters
 from tests.support.kinds import EVERY_KIND, KINDS, channels
 from tools.testbed.proxy import Proxy
@@ -42,13 +43,14 @@ def work(message):
         raise Retry
 """
     )
+    count = FAILURES_IN_A_ROW - 1  # With more, the receiver may count as down, and retries wait.
     for kind in KINDS:
-        publish_many(kind, range(10))
+        publish_many(kind, range(count))
 
     migrated.burst("--concurrency", concurrency)
 
     notes = migrated.notes()
-    assert len(notes) == 80
+    assert len(notes) == 2 * count * len(KINDS)
     assert {tuple(note["seen"]) for note in notes} == {(None, "en-us", "America/Chicago")}
     # Each new instance of a cache would open connections of its own.
     assert len({note["cache"] for note in notes}) <= 2 * int(concurrency)
