@@ -133,5 +133,7 @@ def _from_table(connection: Any, channel: Channel, timer: timers.Timer) -> Sched
 
 
 def _from_redis(channel: Channel, timer: schedule.Waiting) -> Scheduled:
-    cancel = partial(schedule.cancel, channel, Cancellation(timer.id, timer.details.scope))
+    def cancel() -> bool:
+        return bool(schedule.cancel(channel, Cancellation(timer.id, timer.details.scope)))
+
     return Scheduled(timer.id, timer.size, timer.details, timer.read_body, cancel)

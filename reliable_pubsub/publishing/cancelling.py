@@ -118,7 +118,8 @@ def _free_in_redis(channel: Channel, cancellation: Cancellation) -> bool:
     """
     try:
         deadline = monotonic() + sending.PATIENCE
-        return sending.is_reachable(channel) and schedule.cancel(channel, cancellation, deadline)
+        is_reachable = sending.is_reachable(channel)
+        return is_reachable and bool(schedule.cancel(channel, cancellation, deadline))
     except BrokerError as error:
         sending.note_failure(channel, error)
         return False
@@ -132,12 +133,24 @@ def _waits_in_redis(channel: Channel, cancellation: Cancellation) -> bool:
 
 
 def _cancel_in_redis(channel: Channel, cancellation: Cancellation) -> bool:
+    what = f"Message {cancellation.id!r} on {channel.name!r}"
     try:
-        return schedule.cancel(channel, cancellation)
+        withdrawal = schedule.cancel(channel, cancellation)
     except BrokerError as cause:
-        what = f"Message {cancellation.id!r} on {channel.name!r}"
         if not cause.uncertain:
             raise PublishError(f"{what} was not cancelled: {cause}.") from cause
-        error = PublishUncertain(f"{what} may or may not be cancelled: {cause}. Try again.")
-        error.ids = [cancellation.id]
-        raise error from cause
+        text = f"{what} may or may not be cancelled: {cause}. Try again."
+        raise _uncertain(text, cancellation) from cause
+    if withdrawal is schedule.Withdrawal.PERHAPS_TOO_LATE:
+        text = (
+            f"{what} no longer waits, but may already have run: it was due, and Redis has "
+            "restarted or failed over since it was published."
+        )
+        raise _uncertain(text, cancellation)
+    return bool(withdrawal)
+
+
+def _uncertain(text: str, cancellation: Cancellation) -> PublishUncertain:
+    error = PublishUncertain(text)
+    error.ids = [cancellation.id]
+    return error

@@ -25,8 +25,8 @@ end
 -- finds them gone, so it gets the first answer.
 local function act_on_chosen(group, set, act)
   check_rights()
-  local earlier = call('ZSCORE', ids, CALL .. args.token)
-  if earlier then return MESSAGES_PER_ADMISSION - earlier % 1 * CALL_FRACTION end
+  local earlier = count_of_call(args.token)
+  if earlier then return earlier end
   local chosen = chosen_among(group, set, args.names)
   if chosen[1] then
     act(chosen)

@@ -36,3 +36,9 @@ end
 local function remember_call(token, expiry, count)
   call('ZADD', ids, expiry + (MESSAGES_PER_ADMISSION - count) / CALL_FRACTION, CALL .. token)
 end
+
+-- Returns the count that remember_call() was given, or false if the call is new.
+local function count_of_call(token)
+  local score = call('ZSCORE', ids, CALL .. token)
+  return score and MESSAGES_PER_ADMISSION - score % 1 * CALL_FRACTION
+end

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,6 +19,12 @@ LONGEST_PAGE = 200
 
 _READ = Script("schedule/read")
 _CANCEL = Script("schedule/cancel")
+
+
+class Withdrawal(IntEnum):
+    NONE = 0
+    IN_TIME = 1
+    PERHAPS_TOO_LATE = 2  # The timer was due, and a restart or a failover may hide that it fired.
 
 
 class Scheduled(NamedTuple):
@@ -79,7 +86,7 @@ def _read(channel: Channel, **choice: Any) -> list[Waiting]:
     return [Waiting(channel.name, each.number, each.id, each.size, each.details) for each in timers]
 
 
-def cancel(channel: Channel, cancellation: Cancellation, deadline: float = 0) -> bool:
+def cancel(channel: Channel, cancellation: Cancellation, deadline: float = 0) -> Withdrawal:
     """Withdraw a message if it waits here, free its id, and wait until a replica knows."""
     command = _CANCEL.on(channel.name, id=cancellation.id, name=cancellation.name, token=new_id())
-    return bool(get_client().call(command, durable=True, deadline=deadline))
+    return Withdrawal(get_client().call(command, durable=True, deadline=deadline))

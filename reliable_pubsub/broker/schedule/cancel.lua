@@ -1,6 +1,6 @@
 -- Withdraws a message from the schedule, if it is there, and frees its id either way.
 -- Arguments: id, name; and token, which names the call, so that its resend is known.
--- Returns 1 if it has withdrawn one.
+-- Returns a Withdrawal.
 --#include lua/endings
 --#include lua/ids
 --#include receipts/keys
@@ -8,20 +8,30 @@
 --#include lua/rights
 --#include schedule/timers
 
+local NONE, IN_TIME, PERHAPS_TOO_LATE = 0, 1, 2
+
+-- Consumers don't wait for replicas or disks, so Redis can lose the news that a timer has fired.
+local function may_have_fired(timer)
+  if not timer.replication_id or timer.replication_id == current_replication_id() then return false end
+  return tonumber(call('ZSCORE', schedule, timer.number)) <= now
+end
+
 check_rights()
 give_wait_a_write()
 keep_time()
-if call('ZSCORE', ids, CALL .. args.token) then return 1 end
+local earlier = count_of_call(args.token)
+if earlier then return earlier end
 
 local timer = find_timer(args.name, args.id)
 if not timer then
   local expiry = math.floor(score_of(args.name, {}))
   if expiry > now then call('ZADD', ids, expiry, FREED .. args.name) end
-  return 0
+  return NONE
 end
+local withdrawal = may_have_fired(timer) and PERHAPS_TOO_LATE or IN_TIME
 take_off_schedule({timer})
 call('ZREM', ids, timer.name)
 if timer.receipt then call('ZADD', receipts, 'XX', 'LT', SPENT, timer.receipt) end
 note_discard('', args.name)
-remember_call(args.token, now + LONGEST_CALL, 1)
-return 1
+remember_call(args.token, now + LONGEST_CALL, withdrawal)
+return withdrawal

@@ -53,11 +53,13 @@ local function set_timers(messages, sent_at)
   local last_number, last_lead, last_due = unpack(saved and cmsgpack.unpack(saved) or {0})
   local lead = lead_over_sender(sent_at, last_lead, messages[1].details.due == last_due)
   local times, heads, bodies, numbers, earliest = {}, {}, {}, {}, math.huge
+  local replication_id = current_replication_id()
 
   for i, message in ipairs(messages) do
     local number = format('%012x', last_number + i)
     message.due, message.size, message.fields = message.details.due, #message.body, fields_of(message.details)
     message.name, message.due_at = message.name or message.id, message.due + lead
+    message.replication_id = replication_id
     earliest = math.min(earliest, message.due_at)
     times[2 * i - 1], times[2 * i] = message.due_at, number
     heads[2 * i - 1], heads[2 * i] = number, pack_timer(message)

@@ -5,16 +5,23 @@
 local schedule, timer_heads = base .. ':schedule', base .. ':schedule_heads'
 local timer_bodies, timer_numbers = base .. ':schedule_bodies', base .. ':schedule_ids'
 
+-- Names the run of writes that this server is in. A restart or a failover begins another, and may
+-- have lost the end of the last. Returns nil where INFO is withheld.
+local function current_replication_id()
+  local info = may_call('INFO', 'replication') and redis.pcall('INFO', 'replication')
+  return type(info) == 'string' and info:match('master_replid:(%x%x%x%x%x%x%x%x)') or nil
+end
+
 -- A head is stored as a list. `fields` is a list of names and values in turn, itself packed.
 local function pack_timer(timer)
   return cmsgpack.pack({
     timer.id, timer.size, timer.due, timer.ttl, '', cmsgpack.pack(timer.fields),
-    timer.name, timer.digest or '',
+    timer.name, timer.digest or '', timer.replication_id,
   })
 end
 
 local function unpack_timer(number, packed)
-  local id, size, due, ttl, receipt, packed_fields, name, digest = unpack(cmsgpack.unpack(packed))
+  local id, size, due, ttl, receipt, packed_fields, name, digest, replication_id = unpack(cmsgpack.unpack(packed))
   local fields, details = cmsgpack.unpack(packed_fields), {}
   for i = 1, #fields, 2 do details[fields[i]] = fields[i + 1] end
   return {
@@ -22,6 +29,7 @@ local function unpack_timer(number, packed)
     receipt = receipt ~= '' and receipt or nil,
     name = name or id,
     predates_scopes = not name,
+    replication_id = replication_id,
   }
 end
 
