@@ -15,8 +15,8 @@ FAILURES_KEPT = 10  # Of a group's latest, to tell whether it fails for every me
 CONFLICTS_KEPT = 1000
 CONFLICT_BYTES_KEPT = 16 * MIB
 
-# In a Cluster, a processed key can survive a failover that undoes its message's admission. It
-# would then hide the message from the other groups, so there ours have this value, and don't count.
+# A processed key can be set after a failover that has undone its message's admission. It would
+# then hide the message from the other groups, so ours have this value, and don't count.
 OWN_PROCESSED_KEY = "pubsub"
 
 # Why a consumer may start nothing.

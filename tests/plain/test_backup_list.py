@@ -11,6 +11,7 @@ from reliable_pubsub import publish, recover_lost_messages
 from reliable_pubsub.content.identity import content_id
 from reliable_pubsub.plain.intake import HASH_WAIT
 from tests.support.in_process import connected, data_of, dead_letters, drain, ids_of
+from tests.support.marks import on_every_topology
 from tools.testbed.waiting import wait_for
 
 LIST = "msg_backup:orders"
@@ -90,6 +91,20 @@ def test_one_groups_processed_key_takes_nothing_from_another(project, client):
     for group in ("billing", "mail"):
         project.configure({"orders": PLAIN}, GROUP=group)
         assert ids_of(drain()) == ["1"]
+
+
+@on_every_topology
+def test_our_own_processed_key_hides_no_message_that_redis_has_forgotten(project, client):
+    project.configure({"orders": {"PLAIN_PUBSUB": True, "ID": "content"}})
+    client.rpush("msg_backup:orders", "1")
+    project.burst(group="quick")
+    # As after a failover of an unconfirmed admission, whose body stays on the list.
+    client.delete(*client.scan_iter("pubsub:*"))
+    client.rpush("msg_backup:orders", "1")
+
+    project.burst(group="slow")
+
+    assert project.counts().total() == 2
 
 
 @pytest.mark.parametrize(

@@ -222,20 +222,6 @@ def test_a_database_number_is_refused_with_the_reason(project, redis):
         publish("orders", 1)
 
 
-@pytest.mark.parametrize("redis", ["cluster"], indirect=True)
-def test_our_own_processed_key_hides_no_message_that_a_shard_has_forgotten(project, client):
-    project.configure({"orders": {"PLAIN_PUBSUB": True, "ID": "content"}})
-    client.rpush("msg_backup:orders", "1")
-    project.burst(group="quick")
-    # As after a failover of an unconfirmed admission, whose body stays on the list.
-    client.delete(*client.scan_iter("pubsub:*"))
-    client.rpush("msg_backup:orders", "1")
-
-    project.burst(group="slow")
-
-    assert project.counts().total() == 2
-
-
 def test_a_keys_shard_is_told_without_asking(project, redis):
     client = get_client()
     assert client.shard("a") is None

@@ -8,7 +8,6 @@ from ...exceptions import Refused
 from ...transport.client import PATIENCE, get_client
 from ...transport.command import Command
 from ...transport.replies import as_dict
-from ...transport.topology import Cluster
 from ..constants import OWN_PROCESSED_KEY
 from ..inspection import LATELY
 from ..scripts import Script, milliseconds
@@ -77,17 +76,16 @@ def processed(channel: Channel, ids: list[str], deadline: float = 0) -> set[str]
 def processed_key_commands(channel: Channel, ids: list[str]) -> list[Command]:
     """Return the commands that set these ids' processed keys."""
     servers = get_client().topology(monotonic() + PATIENCE)
-    value = OWN_PROCESSED_KEY if isinstance(servers, Cluster) else "1"
     slots = servers.by_slot(channel.keys(channel.processed_key, ids))
-    return [_set(keys, milliseconds(channel.dedup_ttl), value) for keys in slots]
+    return [_set(keys, milliseconds(channel.dedup_ttl)) for keys in slots]
 
 
 def _get(keys: Sequence[str]) -> Command:
     return Command(keys[0], ("MGET", *keys), key_by_key=lambda: [("MGET", key) for key in keys])
 
 
-def _set(keys: Sequence[str], ttl: int, value: str) -> Command:
-    command = _SET_PROCESSED.on_keys(keys, ttl=ttl, value=value)
+def _set(keys: Sequence[str], ttl: int) -> Command:
+    command = _SET_PROCESSED.on_keys(keys, ttl=ttl)
     source = command.source  # Not its hash, since each shard has its own scripts.
     arguments = command.args[-1]
     command.key_by_key = lambda: [("EVAL", source, 1, key, arguments) for key in keys]
