@@ -67,7 +67,7 @@ def test_effects_happen_once_and_in_order_through_a_loss(shop, project, redis, l
     assert effects() == Counter(ids)
     assert [note["id"] for note in project.notes()] == ids
     assert "Redis has lost messages of orders" in consumer.output
-    assert "Recovered" in consumer.output
+    consumer.wait_for_output("Recovered")
 
 
 @on_sqlite
