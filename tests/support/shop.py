@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 from django.core.management import call_command
-from django.db import connections, models, transaction
+from django.db import OperationalError, connections, models, transaction
 
 from reliable_pubsub import publish_many
 from reliable_pubsub.broker import inspection
@@ -177,8 +177,12 @@ def end_sessions(server):
     """Do to the other connections what a restart does, in no time."""
     kill = "SELECT pg_terminate_backend(%s, 10000)" if server.program == "postgres" else "KILL %s"
     for session in sessions(server):
-        with connections["default"].cursor() as cursor:
-            cursor.execute(kill, [session])
+        try:
+            with connections["default"].cursor() as cursor:
+                cursor.execute(kill, [session])
+        except OperationalError as error:
+            if "Unknown thread id" not in str(error):  # It has just ended by itself.
+                raise
 
 
 @contextmanager
