@@ -4,8 +4,7 @@
 
 -- Returns nil where INFO is withheld. The times are whole seconds.
 local function describe_server()
-  local info = may_call('INFO', 'server') and redis.pcall('INFO', 'server')
-  if type(info) ~= 'string' then return end
+  local info = read_info('server')
   local run = info:match('run_id:(%x+)')
   local time = info:match('server_time_usec:(%d+)%d%d%d%d%d%d')
   local uptime = info:match('uptime_in_seconds:(%d+)')

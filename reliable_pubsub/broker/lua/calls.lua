@@ -18,6 +18,12 @@ local function may_call(command, ...)
   return is_known and is_allowed
 end
 
+-- Returns the text of a section of INFO, which is empty where that is withheld.
+local function read_info(section)
+  local info = may_call('INFO', section) and redis.pcall('INFO', section)
+  return type(info) == 'string' and info or ''
+end
+
 -- Redis undoes nothing when a script fails, so a script asks for its rights before it writes.
 local function require_right(command, target, ...)
   if not may_call(command, target, ...) then

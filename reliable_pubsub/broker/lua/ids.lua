@@ -25,12 +25,15 @@ local function score_for(expiry, digest)
   return format('%d%s', expiry, digest or '')
 end
 
+local function count_in(call_score)
+  return MESSAGES_PER_ADMISSION - call_score % 1 * CALL_FRACTION
+end
+
 local function is_of_known_call(id, known)
   local number = string.match(id, '^%.(%d+)$', GENERATED_ID_LENGTH + 1)
   if not number or tostring(tonumber(number)) ~= number then return false end
   local score = score_of(CALL .. string.sub(id, 1, GENERATED_ID_LENGTH), known)
-  local count = MESSAGES_PER_ADMISSION - score % 1 * CALL_FRACTION
-  return score > now and tonumber(number) < count
+  return score > now and tonumber(number) < count_in(score)
 end
 
 local function remember_call(token, expiry, count)
@@ -40,5 +43,5 @@ end
 -- Returns the count that remember_call() was given, or false if the call is new.
 local function count_of_call(token)
   local score = call('ZSCORE', ids, CALL .. token)
-  return score and MESSAGES_PER_ADMISSION - score % 1 * CALL_FRACTION
+  return score and count_in(score)
 end

@@ -13,6 +13,7 @@ from ...content.records import Details, moment
 from ...content.timing import Cancellation
 from ...transport.client import get_client
 from ...transport.command import Command
+from .. import constants
 from ..scripts import Script, base_key
 
 LONGEST_PAGE = 200
@@ -22,9 +23,9 @@ _CANCEL = Script("schedule/cancel")
 
 
 class Withdrawal(IntEnum):
-    NONE = 0
-    IN_TIME = 1
-    PERHAPS_TOO_LATE = 2  # The timer was due, and a restart or a failover may hide that it fired.
+    NONE = constants.NOTHING_WITHDRAWN
+    IN_TIME = constants.WITHDRAWN_IN_TIME
+    PERHAPS_TOO_LATE = constants.WITHDRAWN_PERHAPS_TOO_LATE
 
 
 class Scheduled(NamedTuple):

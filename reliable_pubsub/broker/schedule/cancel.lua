@@ -8,8 +8,6 @@
 --#include lua/rights
 --#include schedule/timers
 
-local NONE, IN_TIME, PERHAPS_TOO_LATE = 0, 1, 2
-
 -- Consumers don't wait for replicas or disks, so Redis can lose the news that a timer has fired.
 local function may_have_fired(timer)
   if not timer.replication_id or timer.replication_id == current_replication_id() then return false end
@@ -26,9 +24,9 @@ local timer = find_timer(args.name, args.id)
 if not timer then
   local expiry = math.floor(score_of(args.name, {}))
   if expiry > now then call('ZADD', ids, expiry, FREED .. args.name) end
-  return NONE
+  return NOTHING_WITHDRAWN
 end
-local withdrawal = may_have_fired(timer) and PERHAPS_TOO_LATE or IN_TIME
+local withdrawal = may_have_fired(timer) and WITHDRAWN_PERHAPS_TOO_LATE or WITHDRAWN_IN_TIME
 take_off_schedule({timer})
 call('ZREM', ids, timer.name)
 if timer.receipt then call('ZADD', receipts, 'XX', 'LT', SPENT, timer.receipt) end

@@ -8,8 +8,7 @@ local timer_bodies, timer_numbers = base .. ':schedule_bodies', base .. ':schedu
 -- Names the run of writes that this server is in. A restart or a failover begins another, and may
 -- have lost the end of the last. Returns nil where INFO is withheld.
 local function current_replication_id()
-  local info = may_call('INFO', 'replication') and redis.pcall('INFO', 'replication')
-  return type(info) == 'string' and info:match('master_replid:(%x%x%x%x%x%x%x%x)') or nil
+  return read_info('replication'):match('master_replid:(%x%x%x%x%x%x%x%x)')
 end
 
 -- A head is stored as a list. `fields` is a list of names and values in turn, itself packed.
