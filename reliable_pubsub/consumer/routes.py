@@ -28,7 +28,7 @@ class Functions(Protocol):
 
     stand_in: Receiver  # It is registered for them all, and is never called.
 
-    def receiver_of(self, delivery: Delivery) -> Receiver | None:
+    def receiver_of(self, channel: Channel, delivery: Delivery) -> Receiver | None:
         """Set the delivery's `function`. Return None if this release lacks that."""
 
     def name_in(self, body: bytes) -> str:

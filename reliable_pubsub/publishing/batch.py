@@ -31,6 +31,7 @@ class Batch(msgspec.Struct, gc=False):
     runs: list[Run]
     has_delays: bool
     using: str | None = None
+    awaits_commit_of: str = ""  # A database's alias, if until then it is only in our memory.
 
     @property
     def ids(self) -> list[str]:

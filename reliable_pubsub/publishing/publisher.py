@@ -5,7 +5,7 @@ from datetime import datetime
 from time import monotonic
 from typing import Any
 
-from ..conf import Config, get_config
+from ..conf import Channel, Config, get_config
 from ..content import timing
 from ..db.transactions import open_transactions
 from ..exceptions import InvalidMessage
@@ -37,13 +37,14 @@ def publish(
     If a timer with the same `debounce_key` waits, it gets this body instead. `to` names the only
     group that gets the message, and `using` the database whose transaction it joins.
     """
-    item = Outgoing(data, id, headers, delay, at, debounce_key, to)
-    return _publish(channel, item, using).entries[0].id
+    config, item = get_config(), Outgoing(data, id, headers, delay, at, debounce_key, to)
+    return hand_over(config, config.channel(channel, InvalidMessage), item, using).entries[0].id
 
 
 def publish_many(channel: str, items: Iterable[Any], *, using: str | None = None) -> list[str]:
     """Check all the items, then publish them in order. Each is data, or an Outgoing."""
-    return _publish(channel, checked_items(items), using).ids
+    config, items = get_config(), checked_items(items)
+    return hand_over(config, config.channel(channel, InvalidMessage), items, using).ids
 
 
 def cancel(channel: str, id: Id, *, using: str | None = None) -> bool:
@@ -51,12 +52,17 @@ def cancel(channel: str, id: Id, *, using: str | None = None) -> bool:
     return cancelling.finish(begin_cancelling(channel, id, using))
 
 
-def _publish(name: str, items: Items, using: str | None, trace: Trace | None = None) -> Batch:
-    config = get_config()
-    channel = config.channel(name, InvalidMessage)
+def hand_over(
+    config: Config,
+    channel: Channel,
+    items: Items,
+    using: str | None = None,
+    trace: Trace | None = None,
+) -> Batch:
+    """Publish, and return the batch, which tells what has become of the items."""
     if trace is None and tracing.enabled():
         with tracing.sending(channel.name) as trace:
-            batch = _publish(name, items, using, trace)
+            batch = hand_over(config, channel, items, using, trace)
             trace.ids = batch.ids
         return batch
     batch = prepare(config, channel, items, using, trace)

@@ -47,12 +47,14 @@ def _with_the_commit(batch: Batch, transactions: Transactions) -> bool:
     connection = chosen_transaction(channel, transactions)
     if channel.outbox and databases.takes_rows(connection.alias):
         commit.store(connection, channel, batch.entries, batch.has_delays)
-    elif channel.outbox:
+        return True
+    if channel.outbox:
         require_tables(channel, outbox_table.alias, "Publishing inside a transaction")
         send = partial(_store, batch, outbox_table.alias)
-        on_commit(connection, channel, send, batch.entries[0].id, "sent")
     else:
-        on_commit(connection, channel, partial(direct.send, batch), batch.entries[0].id, "sent")
+        send = partial(direct.send, batch)
+    on_commit(connection, channel, send, batch.entries[0].id, "sent")
+    batch.awaits_commit_of = connection.alias
     return True
 
 

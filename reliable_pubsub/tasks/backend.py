@@ -9,10 +9,11 @@ from django.core.exceptions import ImproperlyConfigured
 from ..conf import Channel, Config, get_config
 from ..content.identity import checked_id
 from ..content.results import untried
+from ..message import Outgoing
 from ..operations import results
-from ..publishing.publisher import publish
+from ..publishing.publisher import hand_over
 from ..telemetry import tracing
-from . import calls, declared, libraries, queues, uncommitted
+from . import calls, declared, libraries, queues, task_results, uncommitted
 from .running import Tasks
 
 if TYPE_CHECKING:
@@ -54,15 +55,19 @@ class TaskBackend(BaseTaskBackend):
         declared.note(task)
 
     def enqueue(self, task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        library, channel = self._prepare(task)
+        config = get_config()
+        library, channel = self._prepare(task, config)
         data = calls.data_of(task, args, kwargs, library)
+        message = Outgoing(data, at=task.run_after)
         if tracing.enabled():
             with tracing.enqueuing(data["task"], channel.name):
-                id = publish(channel.name, data, at=task.run_after)
+                batch = hand_over(config, channel, message)
         else:
-            id = publish(channel.name, data, at=task.run_after)
-        uncommitted.note(channel, id, data)
-        result = calls.new_task_result(task, data, self.alias, id, library)
+            batch = hand_over(config, channel, message)
+        [entry] = batch.entries
+        if batch.awaits_commit_of:
+            uncommitted.note(batch.awaits_commit_of, entry)
+        result = task_results.enqueued(task, data, self.alias, entry.id, library)
         library.signals.task_enqueued.send(type(self), task_result=result)
         return result
 
@@ -86,11 +91,11 @@ class TaskBackend(BaseTaskBackend):
         if task is None:
             text = f"{result_id} is of the task {call.task!r}, which this release lacks."
             raise self._own_library().DoesNotExist(text)
-        return calls.task_result(task, call, self.alias, result_id, *outcome)
+        return task_results.stored(task, call, self.alias, result_id, *outcome)
 
-    def _prepare(self, task: Any) -> tuple[libraries.Library, Channel]:
+    def _prepare(self, task: Any, config: Config) -> tuple[libraries.Library, Channel]:
         """Validate the task and find its channel. Tasks are frozen, so a loop does that once."""
-        config, last = get_config(), self._last  # Threads of one async context share an instance.
+        last = self._last  # Threads of one async context share an instance.
         if not (last and last[0] is task and last[1] is config):
             self.validate_task(task)
             library = libraries.of(task)

@@ -12,6 +12,8 @@ from typing import Any
 
 import django
 
+from .frozen import unchecked
+
 OWN, BACKPORT = "django.tasks", "django_tasks"
 
 
@@ -24,7 +26,8 @@ class Library:
         self.Task: Any = base.Task
         self.TaskContext: Any = base.TaskContext
         self.TaskError: Any = base.TaskError
-        self.TaskResult: Any = base.TaskResult
+        # Its arguments are JSON already, and checking them takes longer than a quick task runs.
+        self.task_result = unchecked(base.TaskResult)
         self.Status: Any = base.TaskResultStatus
         self.normalize_json: Any = base.normalize_json
         self.DoesNotExist: type[Exception] = exceptions.TaskResultDoesNotExist

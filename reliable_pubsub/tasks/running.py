@@ -1,28 +1,26 @@
 """Runs tasks in a consumer, and sends Django's signals about them."""
 
 import json
-import time
 from functools import partial
-from inspect import isawaitable
 from typing import Any
 
 import msgspec
 from django.db import connections, transaction
+from django.utils import timezone
 
-from ..conf import get_config
+from ..conf import Channel
 from ..consumer.running.callers import result_of
-from ..content import results
 from ..content.records import Delivery
-from ..content.results import Result, Stage, Try
+from ..content.results import Result, Stage
 from ..db import processed
 from ..runtime import private
 from ..signals import Receiver
 from ..telemetry import tracing
 from ..telemetry.log import logger
-from . import calls, declared, libraries
+from . import calls, declared, libraries, task_results
 from .calls import Call
+from .frozen import amend
 
-_NO_BODY = msgspec.Raw()
 _to_json = json.JSONEncoder(separators=(",", ":")).encode  # msgspec would turn NaN into null.
 
 
@@ -35,13 +33,13 @@ class Tasks:
         self._sender = backend_class
         self._alias = alias
 
-    def receiver_of(self, delivery: Delivery) -> Receiver | None:
+    def receiver_of(self, channel: Channel, delivery: Delivery) -> Receiver | None:
         call = calls.read(delivery.body)
         delivery.function = call.task
         task = declared.find(call.task)
         if task is None:
             return None
-        run = partial(self._run, task, call, delivery)
+        run = partial(self._run, task, call, channel, delivery)
         return Receiver(call.task, run, False, delivery.channel, None)
 
     def name_in(self, body: bytes) -> str:
@@ -59,7 +57,7 @@ class Tasks:
         except msgspec.ValidationError:
             return
         if task := declared.find(call.task):
-            task_result = calls.task_result(task, call, self._alias, id, Stage.FAILED, result)
+            task_result = task_results.stored(task, call, self._alias, id, Stage.FAILED, result)
             traceback = exception.__traceback__
             try:
                 raise exception  # Django's own receiver logs sys.exc_info().
@@ -67,19 +65,16 @@ class Tasks:
                 exception.__traceback__ = traceback
                 self._send(libraries.of(task).signals.task_finished, task_result)
 
-    def _run(self, task: Any, call: Call, delivery: Delivery, **kwargs: Any) -> None:
+    def _run(self, task: Any, call: Call, channel: Channel, delivery: Delivery, **_: Any) -> None:
         """This is on a thread even for an async task, since the signals' receivers are sync."""
         library = libraries.of(task)
-        tries = [*results.earlier_tries(delivery), Try(results.this_worker(), time.time())]
-        so_far = Result(_NO_BODY, tries)
-        result = calls.task_result(task, call, self._alias, delivery.id, Stage.RUNNING, so_far)
+        result = task_results.starting(task, call, self._alias, delivery, library)
         tracing.name_attempt(call.task)
         self._send(library.signals.task_started, result)
         context = [library.TaskContext(task_result=result)] if task.takes_context else []
         value = task.func(*context, *call.args, **call.kwargs)
-        if value is not None and isawaitable(value):
+        if hasattr(value, "__await__"):
             value = result_of(value)
-        channel = get_config().channels[delivery.channel]
         _note_success(value, library, delivery, result, channel.max_size)
         if channel.db_log and _will_commit():  # The commit can still fail the task.
             send = partial(self._send, library.signals.task_finished, result)
@@ -112,7 +107,5 @@ def _note_success(
         delivery.value = _to_json(value)
         if (size := len(delivery.value)) > max_size:
             raise ValueError(f"The return value has {size:,} bytes, and MAX_SIZE is {max_size:,}.")
-    finished_at = calls.moment(time.time())
-    calls.amend(
-        result, status=library.Status.SUCCESSFUL, finished_at=finished_at, _return_value=value
-    )
+    finished_at = timezone.now()
+    amend(result, status=library.Status.SUCCESSFUL, finished_at=finished_at, _return_value=value)

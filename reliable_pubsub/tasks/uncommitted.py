@@ -4,14 +4,12 @@ Remembers the tasks that are stored nowhere yet, so that their results can be as
 That is so in a transaction that can't hold an outbox row, until it commits.
 """
 
-from typing import Any
 from weakref import WeakValueDictionary
 
-from ..conf import Channel
-from ..content.bodies import codec
-from ..db.transactions import after_commit, open_transactions
-from ..outbox.tables import databases
-from ..publishing.routing import chosen_transaction
+from django.db import connections
+
+from ..content.records import Entry
+from ..db.transactions import after_commit
 
 
 class _Body:
@@ -27,12 +25,9 @@ class _Body:
 _bodies = WeakValueDictionary[str, _Body]()
 
 
-def note(channel: Channel, id: str, data: Any) -> None:
-    if transactions := open_transactions(None):
-        connection = chosen_transaction(channel, transactions)
-        if not (channel.outbox and databases.takes_rows(connection.alias)):
-            body = _bodies[id] = _Body(codec.encode(channel, data))
-            after_commit(connection, body)
+def note(alias: str, entry: Entry) -> None:
+    body = _bodies[entry.id] = _Body(entry.body)
+    after_commit(connections[alias], body)
 
 
 def body_of(id: str) -> bytes | None:
