@@ -79,10 +79,10 @@ class Script:
     def on_keys(self, keys: Sequence[str], /, *strings: bytes, **arguments: Any) -> Command:
         return self.command(keys, strings, arguments)
 
-    def on(self, channel: str, /, **arguments: Any) -> Command:
+    def on(self, channel: str, /, *strings: bytes, **arguments: Any) -> Command:
         """Run on a channel's own keys."""
         arguments["steady_time"] = steady_time()
-        return self.command(channel_keys(channel), (), arguments)
+        return self.command(channel_keys(channel), strings, arguments)
 
 
 def channel_keys(channel: str) -> tuple[str, str]:

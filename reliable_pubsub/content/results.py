@@ -4,6 +4,7 @@ import enum
 import os
 import socket
 import time
+from collections.abc import Iterable, Iterator
 from traceback import format_exception
 from typing import NamedTuple
 
@@ -58,11 +59,14 @@ def earlier_tries(delivery: Delivery) -> list[Try]:
     return _read_tries(delivery.record.tries) if delivery.record.tries else []
 
 
-def of_success(delivery: Delivery) -> str:
-    """Return the Result to store. The body must be JSON, as that of a handled message is."""
-    started_at = _started_at(delivery)
-    tries = [*earlier_tries(delivery), Try(this_worker(), started_at, started_at + delivery.took)]
-    return _encode(Result(msgspec.Raw(delivery.body), tries, delivery.value)).decode()
+def of_successes(deliveries: Iterable[Delivery]) -> Iterator[tuple[int, str, bytes]]:
+    """Yield each one's position, id and Result. Its body must be JSON, as a handled one's is."""
+    worker, epoch = this_worker(), _monotonic_epoch()
+    for each in deliveries:
+        started_at = epoch + each.started_at
+        tries = [*earlier_tries(each), Try(worker, started_at, started_at + each.took)]
+        result = Result(msgspec.Raw(each.body), tries, each.value)
+        yield each.position, each.id, _encode(result)
 
 
 def note_failure(
@@ -70,7 +74,8 @@ def note_failure(
 ) -> Result | None:
     """Add the attempt to what Redis is told. Return the result, if it has ended the message."""
     error = brief(describe(exception), LONGEST_ERROR)
-    latest = Try(this_worker(), _started_at(delivery), time.time(), label(type(exception)), error)
+    started_at = _monotonic_epoch() + delivery.started_at
+    latest = Try(this_worker(), started_at, time.time(), label(type(exception)), error)
     tries = [*earlier_tries(delivery), latest]
     failure.tries = _encode(tries).decode()
     if failure.delay is not None or not _is_json(delivery.body):
@@ -97,8 +102,8 @@ def finished(stored: str | bytes) -> Outcome:
     return Outcome(Stage.FAILED if result.tries[-1].error_class else Stage.SUCCEEDED, result)
 
 
-def _started_at(delivery: Delivery) -> float:
-    return time.time() - (time.monotonic() - delivery.started_at)
+def _monotonic_epoch() -> float:
+    return time.time() - time.monotonic()
 
 
 def _is_json(body: bytes) -> bool:

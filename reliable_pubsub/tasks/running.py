@@ -100,12 +100,12 @@ def _note_success(
     value: Any, library: libraries.Library, delivery: Delivery, result: Any, max_size: int
 ) -> None:
     """Raise, and so fail the task, if JSON can't hold the value."""
-    if value is None:
-        delivery.value = "null"
+    if value is None or type(value) is int:  # Most tasks' values, and the encoder is slow to start.
+        delivery.value = "null" if value is None else str(value)
     else:
         value = calls.normalized(value, library)
         delivery.value = _to_json(value)
-        if (size := len(delivery.value)) > max_size:
-            raise ValueError(f"The return value has {size:,} bytes, and MAX_SIZE is {max_size:,}.")
+    if (size := len(delivery.value)) > max_size:
+        raise ValueError(f"The return value has {size:,} bytes, and MAX_SIZE is {max_size:,}.")
     finished_at = timezone.now()
     amend(result, status=library.Status.SUCCESSFUL, finished_at=finished_at, _return_value=value)

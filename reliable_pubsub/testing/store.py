@@ -121,7 +121,8 @@ class Store:
         for each in deliveries:
             self._groups[each.channel, group].waiting.pop(each, None)
             if (each.channel, each.id) in self._tracked:
-                self._note_outcome(each, results.finished(results.of_success(each)))
+                [(_, _, result)] = results.of_successes([each])
+                self._note_outcome(each, results.finished(result))
 
     def fail(self, group: str, delivery: Delivery, failure: Failure) -> None:
         state = self._groups[delivery.channel, group]

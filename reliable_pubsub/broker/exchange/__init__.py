@@ -106,7 +106,7 @@ class Request(msgspec.Struct, kw_only=True):
     done: Sequence[int] = ()
     skipped: Sequence[int] = ()  # Of `done`, those that no receiver was owed.
     unlisted: Sequence[str] = ()  # Event types that the consumer has skipped for the first time.
-    results: Sequence[tuple[int, str, str]] = ()  # For `done`: a position, an id and a Result.
+    results: Sequence[tuple[int, str, bytes]] = ()  # For `done`: a position, an id and a Result.
     failed: Sequence[Failed] = ()
     kept: Sequence[int] = ()  # Whatever else the consumer had leased is given back.
     unstarted: Sequence[int] = ()  # Of `kept`, if there is a rate limit.
@@ -212,7 +212,11 @@ def blank_request(channel: Channel, lease: float, is_first: bool) -> Request:
 
 
 def command(channel: str, group: str, consumer: str, request: Request) -> Command:
-    return _EXCHANGE.on(channel, group=group, consumer=consumer, request=request)
+    # Lua hashes every byte of each string that it makes, so a packed result would cost it twice.
+    results = [result for _, _, result in request.results]
+    if results:
+        request = msgspec.structs.replace(request, results=[each[:2] for each in request.results])
+    return _EXCHANGE.on(channel, *results, group=group, consumer=consumer, request=request)
 
 
 def parse(channel: str, raw: list[Any]) -> Reply:

@@ -2,13 +2,13 @@
 --#include lua/records
 
 -- Stores the results of the messages that this call is about to settle, so that a result can't
--- disagree with its message.
+-- disagree with its message. Those of `request.results` are in ARGV.
 local function keep_results(group, leased, request)
   local prefix, ttl, finished_ids = base .. ':result:', format('%d', request.result_ttl), {}
-  for _, success in ipairs(request.results) do
-    local position, id, result = success[1], success[2], success[3]
+  for i, success in ipairs(request.results) do
+    local position, id = success[1], success[2]
     if leased[position] then
-      redis.call('SET', prefix .. id, result, 'PX', ttl)
+      redis.call('SET', prefix .. id, ARGV[i], 'PX', ttl)
       finished_ids[#finished_ids + 1] = id
     end
   end

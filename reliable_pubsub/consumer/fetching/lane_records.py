@@ -149,7 +149,7 @@ class News:
 
     finished: list[int] = field(default_factory=list)  # Positions.
     skipped: list[int] = field(default_factory=list)  # Those of `finished` that had no receiver.
-    results: list[tuple[int, str, str]] = field(default_factory=list)  # Of `finished`, if kept.
+    results: list[tuple[int, str, bytes]] = field(default_factory=list)  # Of `finished`, if kept.
     failed: list[tuple[exchange.Failed, Failure]] = field(default_factory=list)
     gave_back: bool = False  # Since the last call was sent.
 
@@ -166,7 +166,7 @@ class News:
         self.skipped += [each.position for each in deliveries if each.skipped]
 
     def note_results(self, deliveries: Sequence[Delivery]) -> None:
-        self.results += [(each.position, each.id, results.of_success(each)) for each in deliveries]
+        self.results += results.of_successes(deliveries)
 
     def note_failed(self, delivery: Delivery, failure: Failure) -> None:
         self.failed.append((exchange.Failed.of(delivery.position, failure), failure))

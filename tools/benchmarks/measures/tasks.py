@@ -1,4 +1,4 @@
-"""Back ends of django.tasks, with an argument of 300 bytes."""
+"""Back ends of django.tasks, with an argument of 300 bytes or of 20 kB."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,26 +11,26 @@ from tools.testbed.waiting import wait_for
 
 RATE = "Tasks/s"
 RESULT_BYTES = "Bytes in Redis for each result"
-SIZE = 300
+SIZE, LARGE_SIZE = 300, 20_000
 CONTENDERS = ("ours", "vtasks", "tasks-db")
 
 
 @contextmanager
-def _rig(case: Case, kind: str, count: int) -> Iterator[Rig]:
+def _rig(case: Case, kind: str, count: int, size: int) -> Iterator[Rig]:
     with ExitStack() as stack:
         fields = {}
         if case.contender == "tasks-db":
             postgres = stack.enter_context(Postgres("-c", "fsync=on"))
             fields["database"] = postgres.create_database("bench") | {"CONN_MAX_AGE": None}
-        rig = Rig(f"{kind} on {case.contender}", count, size=SIZE, **fields)  # type: ignore[arg-type]
+        rig = Rig(f"{kind} on {case.contender}", count, size=size, **fields)  # type: ignore[arg-type]
         yield stack.enter_context(rig)
 
 
 @cache
-def _enqueue_and_run(case: Case, kind: str) -> tuple[float, Figures]:
+def _enqueue_and_run(case: Case, kind: str, size: int) -> tuple[float, Figures]:
     """Cached, because one trial times both."""
-    count = case.scaled(1000 if case.contender == "tasks-db" else 15_000)
-    with _rig(case, kind, count) as rig:
+    count = case.scaled(1000 if case.contender == "tasks-db" else 15_000 if size == SIZE else 5000)
+    with _rig(case, kind, count, size) as rig:
         enqueued = rig.run("publish")["rate"]
         figures = {RATE: rig.drain(), MESSAGES: count}
         if case.contender == "ours":
@@ -52,13 +52,13 @@ def _size_of_results(rig: Rig) -> float:
     return float(before["used_memory"] - after["used_memory"]) / len(keys)
 
 
-def enqueue(case: Case) -> Figures:
-    rate, figures = _enqueue_and_run(case, "tasks")
+def enqueue(case: Case, size: int = SIZE) -> Figures:
+    rate, figures = _enqueue_and_run(case, "tasks", size)
     return {RATE: rate, MESSAGES: figures[MESSAGES]}
 
 
-def run(case: Case, kind: str = "tasks") -> Figures:
-    return _enqueue_and_run(case, kind)[1]
+def run(case: Case, kind: str = "tasks", size: int = SIZE) -> Figures:
+    return _enqueue_and_run(case, kind, size)[1]
 
 
 MEASURES = (
@@ -80,6 +80,18 @@ MEASURES = (
         "tasks-run-async",
         "Run async tasks in one worker process",
         partial(run, kind="async tasks"),
+        ("ours", "vtasks"),
+    ),
+    Measure(
+        "tasks-enqueue-large",
+        "Enqueue tasks with an argument of 20 kB",
+        partial(enqueue, size=LARGE_SIZE),
+        ("ours", "vtasks"),
+    ),
+    Measure(
+        "tasks-run-large",
+        "Run tasks with an argument of 20 kB",
+        partial(run, size=LARGE_SIZE),
         ("ours", "vtasks"),
     ),
 )
