@@ -57,17 +57,17 @@ class TaskBackend(BaseTaskBackend):
     def enqueue(self, task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         config = get_config()
         library, channel = self._prepare(task, config)
-        data = calls.data_of(task, args, kwargs, library)
+        fields, data = calls.new(task, args, kwargs, library)
         message = Outgoing(data, at=task.run_after)
         if tracing.enabled():
-            with tracing.enqueuing(data["task"], channel.name):
+            with tracing.enqueuing(fields["task"], channel.name):
                 batch = hand_over(config, channel, message)
         else:
             batch = hand_over(config, channel, message)
         [entry] = batch.entries
         if batch.awaits_commit_of:
             uncommitted.note(batch.awaits_commit_of, entry)
-        result = task_results.enqueued(task, data, self.alias, entry.id, library)
+        result = task_results.enqueued(task, fields, self.alias, entry.id, library)
         library.signals.task_enqueued.send(type(self), task_result=result)
         return result
 

@@ -2,15 +2,18 @@
 
 import time
 from datetime import datetime
+from math import isfinite
 from typing import Any
 
 import msgspec
 from django.utils import timezone
 
-from . import libraries
+from ..content.bodies.codec import Encoded
+from ..content.bodies.writing import to_json
+from .libraries import Library
 from .queues import DEFAULT
 
-_SCALARS = {str, int, float, bool, type(None)}
+_KEYS, _SCALARS = {str}, {str, int, bool, type(None)}
 
 
 class Call(msgspec.Struct):
@@ -28,33 +31,43 @@ class Call(msgspec.Struct):
 read = msgspec.json.Decoder(Call).decode
 
 
-def data_of(task: Any, args: Any, kwargs: Any, library: libraries.Library) -> dict[str, Any]:
-    """Return a new Call as the data to publish. Raise TypeError for what JSON can't hold."""
-    data = {
-        "task": task.module_path,
-        "args": normalized(args, library),
-        "kwargs": normalized(kwargs, library) if kwargs else {},
-        "enqueued_at": time.time(),
-    }
+def new(task: Any, args: Any, kwargs: Any, library: Library) -> tuple[dict[str, Any], Any]:
+    """Return a Call's fields, and the data to publish. Raise TypeError for what JSON can't hold."""
+    fields = {"task": task.module_path, "args": args, "kwargs": kwargs, "enqueued_at": time.time()}
     if task.queue_name != DEFAULT:
-        data["queue"] = task.queue_name
+        fields["queue"] = task.queue_name
     if task.priority:
-        data["priority"] = int(task.priority)
+        fields["priority"] = int(task.priority)
     if task.run_after:
-        data["run_after"] = _aware(task.run_after).timestamp()
-    return data
+        fields["run_after"] = _aware(task.run_after).timestamp()
+    try:
+        fields["args"], fields["kwargs"] = _plain_copy(args), _plain_copy(kwargs) if kwargs else {}
+        return fields, Encoded(to_json(fields))  # Publishing would only find it plain again.
+    except (ValueError, RecursionError):
+        pass  # Django and publishing convert the rest, or say what is wrong with it.
+    fields = library.normalize_json(fields)
+    return fields, fields
 
 
-def normalized(value: Any, library: libraries.Library) -> Any:
+def normalized(value: Any, library: Library) -> Any:
     """Do as Django's normalize_json(), which is several times slower for the built-in types."""
-    kind = type(value)
-    if kind in _SCALARS:
-        return value
-    if kind is tuple or kind is list:
-        return [each if type(each) in _SCALARS else normalized(each, library) for each in value]
-    if kind is dict and {*map(type, value)} <= _SCALARS:
-        return {k: v if type(v) in _SCALARS else normalized(v, library) for k, v in value.items()}
+    try:
+        return _plain_copy(value)
+    except ValueError:
+        pass
     return library.normalize_json(value)
+
+
+def _plain_copy(value: Any) -> Any:
+    """Raise ValueError unless it is made of JSON's own types alone, or of tuples."""
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return [each if type(each) in _SCALARS else _plain_copy(each) for each in value]
+    if kind is dict and {*map(type, value)} <= _KEYS:
+        return {k: v if type(v) in _SCALARS else _plain_copy(v) for k, v in value.items()}
+    if kind in _SCALARS or (kind is float and isfinite(value)):
+        return value
+    raise ValueError("not plain JSON")
 
 
 def _aware(time: datetime) -> datetime:

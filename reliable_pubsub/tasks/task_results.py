@@ -24,17 +24,17 @@ STATUSES = {
 }
 
 
-def enqueued(task: Any, data: dict[str, Any], alias: str, id: str, library: Library) -> Any:
+def enqueued(task: Any, call: dict[str, Any], alias: str, id: str, library: Library) -> Any:
     return library.task_result(
         task=task,
         id=id,
         status=library.Status.READY,
-        enqueued_at=_moment(data["enqueued_at"]),
+        enqueued_at=_moment(call["enqueued_at"]),
         started_at=None,
         last_attempted_at=None,
         finished_at=None,
-        args=data["args"],
-        kwargs=data["kwargs"],
+        args=call["args"],
+        kwargs=call["kwargs"],
         backend=alias,
         errors=[],
         worker_ids=[],

@@ -3,16 +3,17 @@
 import django
 
 if django.VERSION >= (6, 0):
-    from django.tasks import TaskResultStatus, signals, task, task_backends
+    from django.tasks import TaskResult, TaskResultStatus, signals, task, task_backends
     from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist, TaskResultMismatch
 else:
-    from django_tasks import TaskResultStatus, signals, task, task_backends
+    from django_tasks import TaskResult, TaskResultStatus, signals, task, task_backends
     from django_tasks.exceptions import InvalidTaskError as InvalidTask
     from django_tasks.exceptions import TaskResultDoesNotExist, TaskResultMismatch
 
 __all__ = [
     "BACKEND",
     "InvalidTask",
+    "TaskResult",
     "TaskResultDoesNotExist",
     "TaskResultMismatch",
     "TaskResultStatus",

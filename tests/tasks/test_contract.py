@@ -1,11 +1,14 @@
 """What Django documents of a back end, and tests of its own, on Redis and in test mode alike."""
 
 import logging
+from dataclasses import FrozenInstanceError, replace
 from datetime import UTC, datetime, timedelta
+from http import HTTPStatus
 
 import pytest
 from asgiref.sync import async_to_sync
 from django.db import transaction
+from django.http import QueryDict
 from django.utils import timezone
 from django.utils.safestring import mark_safe
 
@@ -14,6 +17,7 @@ from tests.support.in_process import connected
 from tests.tasks import samples
 from tests.tasks.library import (
     InvalidTask,
+    TaskResult,
     TaskResultDoesNotExist,
     TaskResultMismatch,
     signals,
@@ -50,7 +54,7 @@ def test_a_result_is_ready_at_once_and_successful_after_its_run(worker, heard):
 
 
 def test_values_arrive_and_return_as_json_has_them(worker):
-    values = [None, 0, False, "", "é\0\n😀", 2**70, 0.1, {"a": [1, {"b": None}]}]
+    values = [None, 0, False, True, "", "é\0\n😀", 2**70, 0.1, {"a": [1, {"b": None}]}]
     results = [echo.enqueue(each) for each in [*values, (1, 2), b"bytes"]]
     worker.run()
     assert [refreshed(each).return_value for each in results] == [*values, [1, 2], "bytes"]
@@ -61,8 +65,36 @@ def test_arguments_that_json_would_change_are_refused(worker, heard):
         echo.enqueue(datetime.now(UTC))
     with pytest.raises(InvalidMessage, match="args"):
         echo.enqueue(float("nan"))
+    with pytest.raises(InvalidMessage, match=r"kwargs.*inner"):
+        echo.enqueue(value={"inner": [float("inf")]})
+    with pytest.raises(InvalidMessage, match="two keys are the same"):
+        echo.enqueue({1: "a", "1": "b"})
+    with pytest.raises(InvalidMessage, match="surrogate"):
+        echo.enqueue("\udc80")
     worker.run()
     assert calls == heard == []
+
+
+def test_subclasses_of_json_types_arrive_as_django_reads_them(worker):
+    result = echo.enqueue([QueryDict("a=1&a=2"), HTTPStatus.OK, mark_safe("<p>"), range(2)])
+    worker.run()
+    assert result.args == calls == [[{"a": "2"}, 200, "<p>", [0, 1]]]
+
+
+def test_a_result_keeps_its_own_copy_of_the_arguments(worker):
+    value = {"list": [1]}
+    result = echo.enqueue(value)
+    value["list"].append(2)
+    assert result.args == [{"list": [1]}]
+
+
+def test_a_result_is_like_one_that_django_has_made(worker):
+    result = add.enqueue(1, b=2)
+    made_by_django = replace(result)
+    assert type(result) is type(made_by_django) is TaskResult
+    assert result == made_by_django
+    with pytest.raises(FrozenInstanceError):
+        result.id = "other"
 
 
 @pytest.mark.parametrize(

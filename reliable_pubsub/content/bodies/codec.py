@@ -16,6 +16,12 @@ from .structure import unwrap_lazy
 read_json = json_reader(msgspec.json.Decoder().decode)
 
 
+class Encoded(msgspec.Struct, gc=False):
+    """JSON that a layer above has checked and written itself."""
+
+    body: bytes
+
+
 def _refuse_mistakes(data: Any) -> None:
     """JSON could hold these, but receivers would not get what was meant."""
     if isinstance(data, bytes | bytearray | memoryview):
@@ -29,6 +35,8 @@ def encode(channel: Channel, data: Any) -> bytes:
         if channel.format != "json":
             return _encode_text_or_bytes(channel, unwrap_lazy(data))
         if type(data) is not dict:
+            if type(data) is Encoded:
+                return data.body
             data = unwrap_lazy(data)
             _refuse_mistakes(data)
         if channel.schema:
