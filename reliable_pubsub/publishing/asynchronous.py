@@ -29,7 +29,7 @@ async def apublish(
     using: str | None = None,
 ) -> str:
     item = Outgoing(data, id, headers, delay, at, debounce_key, to)
-    if batch := _prepare_on_loop(channel, item, using):
+    if batch := prepare_on_loop(channel, item, using):
         await get_sender().send(batch)
         return batch.entries[0].id
     return (await _publish(channel, item, using))[0]
@@ -63,7 +63,7 @@ async def _publish(name: str, items: Items, using: str | None) -> list[str]:
     return batch.ids
 
 
-def _prepare_on_loop(name: str, item: Outgoing, using: str | None) -> Batch | None:
+def prepare_on_loop(name: str, item: Outgoing, using: str | None) -> Batch | None:
     """Spare the trip to the ORM's thread, or return None if the database may have a part."""
     config = get_config()
     channel = config.channel(name, InvalidMessage)

@@ -34,6 +34,12 @@ class ListedSignal(Signal):
         return self._live_receivers(sender)
 
 
+def receivers_of(signal: Any, sender: Any) -> list[Function]:
+    """has_listeners() doesn't tell who they are."""
+    synchronous, asynchronous = signal._live_receivers(sender)
+    return [*synchronous, *asynchronous]
+
+
 def made_connection(alias: str) -> Any:
     """
     Return this thread's connection, or None if it has made none.

@@ -11,7 +11,9 @@ from ..content.identity import checked_id
 from ..content.results import untried
 from ..message import Outgoing
 from ..operations import results
+from ..publishing.asynchronous import prepare_on_loop
 from ..publishing.publisher import hand_over
+from ..publishing.sender import get_sender
 from ..telemetry import tracing
 from . import calls, declared, libraries, queues, task_results, uncommitted
 from .running import Tasks
@@ -20,6 +22,15 @@ if TYPE_CHECKING:
     from django.tasks.backends.base import BaseTaskBackend
 else:
     BaseTaskBackend = libraries.main().Backend
+
+
+class _Prepared(msgspec.Struct):
+    """A task that was valid under these settings."""
+
+    task: Any
+    config: Config
+    library: libraries.Library
+    channel: Channel
 
 
 class TaskBackend(BaseTaskBackend):
@@ -34,7 +45,7 @@ class TaskBackend(BaseTaskBackend):
     def __init__(self, alias: str, params: dict[str, Any]) -> None:
         super().__init__(alias, params)
         self._params = params
-        self._last: tuple[Any, Config, tuple[libraries.Library, Channel]] | None = None
+        self._prepared: dict[str, _Prepared] = {}  # The latest for each dotted path.
 
     @classmethod
     def functions(cls, alias: str) -> Tasks:
@@ -71,6 +82,19 @@ class TaskBackend(BaseTaskBackend):
         library.signals.task_enqueued.send(type(self), task_result=result)
         return result
 
+    async def aenqueue(self, task: Any, args: Any, kwargs: Any) -> Any:
+        """Spare the trip to the ORM's thread, unless the project's code or database has a part."""
+        library, channel = self._prepare(task, get_config())
+        is_overridden = type(self).enqueue is not TaskBackend.enqueue
+        if not (is_overridden or library.is_enqueuing_heard(type(self))):
+            fields, data = calls.new(task, args, kwargs, library)
+            if batch := prepare_on_loop(channel.name, Outgoing(data, at=task.run_after), None):
+                await get_sender().send(batch)
+                result = task_results.enqueued(task, fields, self.alias, batch.ids[0], library)
+                library.signals.task_enqueued.send(type(self), task_result=result)
+                return result
+        return await super().aenqueue(task, args, kwargs)
+
     def get_result(self, result_id: str) -> Any:
         prefix = queues.prefix(self.alias, get_config().group)
         channels = [c for c in get_config().select() if c.functions and c.name.startswith(prefix)]
@@ -94,9 +118,9 @@ class TaskBackend(BaseTaskBackend):
         return task_results.stored(task, call, self.alias, result_id, *outcome)
 
     def _prepare(self, task: Any, config: Config) -> tuple[libraries.Library, Channel]:
-        """Validate the task and find its channel. Tasks are frozen, so a loop does that once."""
-        last = self._last  # Threads of one async context share an instance.
-        if not (last and last[0] is task and last[1] is config):
+        """Validate the task and find its channel. Tasks are frozen, so once is enough."""
+        known = self._prepared.get(task.module_path)
+        if not (known and known.task is task and known.config is config):
             self.validate_task(task)
             library = libraries.of(task)
             if declared.find(task.module_path).func is not task.func:
@@ -104,8 +128,9 @@ class TaskBackend(BaseTaskBackend):
                     f"A consumer would run another function, which was declared later as "
                     f"{task.module_path!r}. Give each task a `def` and a name of its own."
                 )
-            last = self._last = task, config, (library, self._channel_of(task, config))
-        return last[2]
+            known = _Prepared(task, config, library, self._channel_of(task, config))
+            self._prepared[task.module_path] = known
+        return known.library, known.channel
 
     def _channel_of(self, task: Any, config: Config) -> Channel:
         queue = task.queue_name if self.queues else queues.DEFAULT

@@ -5,6 +5,7 @@ A project can use both at once, as one with Wagtail does. Each has its own class
 a task is always served with those of the library that declared it.
 """
 
+import logging
 import sys
 from functools import cache
 from importlib import import_module
@@ -12,6 +13,7 @@ from typing import Any
 
 import django
 
+from ..runtime import private
 from .frozen import unchecked
 
 OWN, BACKPORT = "django.tasks", "django_tasks"
@@ -34,6 +36,13 @@ class Library:
         self.InvalidTask: type[Exception] = getattr(
             exceptions, "InvalidTask" if package == OWN else "InvalidTaskError"
         )
+        self._logger = logging.getLogger(package)
+
+    def is_enqueuing_heard(self, sender: type) -> bool:
+        """Tell whether `task_enqueued` can reach the project: by a receiver, or through the log."""
+        receivers = private.receivers_of(self.signals.task_enqueued, sender)
+        has_others = receivers != [getattr(self.signals, "log_task_enqueued", None)]
+        return has_others or self._logger.isEnabledFor(logging.DEBUG)
 
 
 _load = cache(Library)

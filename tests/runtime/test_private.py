@@ -52,6 +52,7 @@ def test_a_signal_lists_its_receivers():
     signal.connect(blocking, str, weak=False, dispatch_uid="named")
 
     assert signal.sync_and_async(bytes) == ([blocking], [suspending])
+    assert private.receivers_of(signal, str) == [blocking, suspending]
     assert (blocking, "called") in signal.send(bytes)
 
 

@@ -1,0 +1,76 @@
+"""aenqueue() stays on the event loop, unless the database or the project's code has a part."""
+
+import asyncio
+import logging
+import threading
+from datetime import timedelta
+
+import pytest
+from asgiref.sync import async_to_sync, sync_to_async
+from django.contrib.auth.models import Group
+from django.db import transaction
+from django.utils import timezone
+
+from reliable_pubsub.tasks import TaskBackend
+from tests.support.in_process import connected
+from tests.tasks.library import signals
+from tests.tasks.samples import add, calls, echo
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+class Doubling(TaskBackend):
+    def enqueue(self, task, args, kwargs):
+        return super().enqueue(task, [2 * each for each in args], kwargs)
+
+
+def test_it_does_not_wait_for_the_orms_thread(on_redis):
+    async def enqueue_while_that_is_busy():
+        may_end = threading.Event()
+        busy = asyncio.ensure_future(sync_to_async(may_end.wait)())
+        await asyncio.sleep(0)
+        try:
+            return await asyncio.wait_for(add.aenqueue(1, b=2), 10)
+        finally:
+            may_end.set()
+            await busy
+
+    result = async_to_sync(enqueue_while_that_is_busy)()
+    assert add.get_result(result.id) == result
+    on_redis.run()
+    assert calls == [(1, 2)]
+
+
+def test_it_joins_a_transaction_and_keeps_a_delay(worker):
+    with pytest.raises(ZeroDivisionError), transaction.atomic():
+        async_to_sync(echo.aenqueue)("undone")
+        raise ZeroDivisionError
+    later = echo.using(run_after=timezone.now() + timedelta(hours=1))
+    result = async_to_sync(later.aenqueue)("later")
+    worker.run()
+    assert (calls, echo.get_result(result.id).status) == ([], "READY")
+
+
+def test_a_receiver_of_the_signal_can_use_the_orm(on_redis):
+    def note(task_result, **kwargs):
+        Group.objects.create(name=task_result.id)
+
+    with connected(note, signals.task_enqueued):
+        result = async_to_sync(echo.aenqueue)()
+    assert Group.objects.get().name == result.id
+
+
+def test_a_handler_of_djangos_log_can_use_the_orm(on_redis, caplog, monkeypatch):
+    handler = logging.Handler()
+    handler.emit = lambda record: Group.objects.create(name=record.getMessage())
+    monkeypatch.setattr(signals.logger, "handlers", [handler])
+    with caplog.at_level(logging.DEBUG, signals.logger.name):
+        result = async_to_sync(echo.aenqueue)()
+    assert result.id in Group.objects.get().name
+
+
+def test_it_goes_through_a_subclasss_enqueue(on_redis, settings):
+    settings.TASKS = {"default": {"BACKEND": f"{__name__}.Doubling"}}
+    async_to_sync(echo.aenqueue)(21)
+    on_redis.run()
+    assert calls == [42]
