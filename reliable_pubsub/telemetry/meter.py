@@ -47,9 +47,13 @@ class Meter:
             return
         if failure.attempts > delivery.attempts:
             self._failed_after(channel, group, delivery, delivery.took)
-        else:  # No receiver ran. If it is a dead letter, crashes have used up its attempts.
-            outcome = "failed" if failure.delay is None else "postponed"
-            self.count(("messages", channel, group, outcome))
+            return
+        # It has spent no attempt. If it is a dead letter, crashes have used them all up.
+        outcome = "failed" if failure.delay is None else "postponed"
+        self.count(("messages", channel, group, outcome))
+        if delivery.function and failure.trace:  # A task that is down fails at no cost.
+            with self._lock:
+                self._count_function("tasks_failed", channel, group, delivery, delivery.took)
 
     def timed_out(self, channel: str, group: str, delivery: Any, took: float) -> None:
         """Count it now: its failure is settled only as the process exits, too late for a scrape."""

@@ -1,5 +1,6 @@
 """Tasks in real consumers, which are killed, replaced and cut off from their data."""
 
+import re
 import signal
 import sys
 import textwrap
@@ -151,6 +152,27 @@ def test_a_parent_counts_by_task_and_fails_those_that_kill_or_hang(jobs, project
     assert dead_letters(CHANNEL)[-1].report.receiver == "app.jobs.die"
     untouched.refresh()
     assert untouched.status == "READY"
+
+
+@on_sqlite
+def test_a_task_that_is_down_has_every_failure_counted(jobs, project):
+    noting = """
+        @task
+        def down():
+            note(event="raised")
+            raise OSError
+    """
+    module, port = jobs(noting, OPTIONS={"MAX_ATTEMPTS": 3, "RETRY_DELAY": 3600}), free_port()
+    for _ in range(20):
+        module.down.enqueue()
+    project.consumer("--metrics-port", str(port))
+    wait_for(lambda: len(project.notes("raised")) >= 20)
+
+    def counted():
+        text = urlopen(f"http://127.0.0.1:{port}/").read().decode()
+        return float(re.search(r'tasks_failed_total.*jobs.down"} (.*)', text)[1])
+
+    wait_for(lambda: counted() == len(project.notes("raised")))
 
 
 TRACED = """
