@@ -84,16 +84,20 @@ class TaskBackend(BaseTaskBackend):
 
     async def aenqueue(self, task: Any, args: Any, kwargs: Any) -> Any:
         """Spare the trip to the ORM's thread, unless the project's code or database has a part."""
+        if type(self) is not TaskBackend or getattr(self.enqueue, "__func__", None) is not _ENQUEUE:
+            return await super().aenqueue(task, args, kwargs)
         library, channel = self._prepare(task, get_config())
-        is_overridden = type(self).enqueue is not TaskBackend.enqueue
-        if not (is_overridden or library.is_enqueuing_heard(type(self))):
-            fields, data = calls.new(task, args, kwargs, library)
-            if batch := prepare_on_loop(channel.name, Outgoing(data, at=task.run_after), None):
-                await get_sender().send(batch)
-                result = task_results.enqueued(task, fields, self.alias, batch.ids[0], library)
-                library.signals.task_enqueued.send(type(self), task_result=result)
-                return result
-        return await super().aenqueue(task, args, kwargs)
+        fields, data = calls.new(task, args, kwargs, library)
+        batch = prepare_on_loop(channel.name, Outgoing(data, at=task.run_after), None)
+        if batch is None:
+            return await super().aenqueue(task, args, kwargs)
+        await get_sender().send(batch)
+        result = task_results.enqueued(task, fields, self.alias, batch.ids[0], library)
+        if library.is_enqueuing_heard(TaskBackend):
+            await library.signals.task_enqueued.asend(TaskBackend, task_result=result)
+        else:
+            library.signals.task_enqueued.send(TaskBackend, task_result=result)
+        return result
 
     def get_result(self, result_id: str) -> Any:
         prefix = queues.prefix(self.alias, get_config().group)
@@ -129,7 +133,8 @@ class TaskBackend(BaseTaskBackend):
                     f"{task.module_path!r}. Give each task a `def` and a name of its own."
                 )
             known = _Prepared(task, config, library, self._channel_of(task, config))
-            self._prepared[task.module_path] = known
+            if type(self) is TaskBackend:  # A subclass may judge a task differently each time.
+                self._prepared[task.module_path] = known
         return known.library, known.channel
 
     def _channel_of(self, task: Any, config: Config) -> Channel:
@@ -155,3 +160,6 @@ class TaskBackend(BaseTaskBackend):
             if self.alias in each.backends and each.backends[self.alias] is self:
                 return each
         return main
+
+
+_ENQUEUE = TaskBackend.enqueue  # As it is before anyone patches it.

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import threading
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 from asgiref.sync import async_to_sync, sync_to_async
@@ -13,7 +14,7 @@ from django.utils import timezone
 
 from reliable_pubsub.tasks import TaskBackend
 from tests.support.in_process import connected
-from tests.tasks.library import signals
+from tests.tasks.library import InvalidTask, signals, task_backends
 from tests.tasks.samples import add, calls, echo
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -22,6 +23,13 @@ pytestmark = pytest.mark.django_db(transaction=True)
 class Doubling(TaskBackend):
     def enqueue(self, task, args, kwargs):
         return super().enqueue(task, [2 * each for each in args], kwargs)
+
+
+class Guarded(TaskBackend):
+    def validate_task(self, task):
+        if Group.objects.exists():
+            raise InvalidTask("closed")
+        super().validate_task(task)
 
 
 def test_it_does_not_wait_for_the_orms_thread(on_redis):
@@ -74,3 +82,34 @@ def test_it_goes_through_a_subclasss_enqueue(on_redis, settings):
     async_to_sync(echo.aenqueue)(21)
     on_redis.run()
     assert calls == [42]
+
+
+def test_a_subclass_validates_each_call_and_can_use_the_orm(on_redis, settings):
+    settings.TASKS = {"default": {"BACKEND": f"{__name__}.Guarded"}}
+    async_to_sync(echo.aenqueue)()
+    echo.enqueue()
+    Group.objects.create()
+    with pytest.raises(InvalidTask, match="closed"):
+        echo.enqueue()
+
+
+@pytest.mark.parametrize("on_class", [True, False])
+def test_it_goes_through_a_patched_enqueue(on_redis, on_class):
+    backend = task_backends["default"]
+    with mock.patch.object(TaskBackend if on_class else backend, "enqueue") as patched:
+        assert async_to_sync(backend.aenqueue)(echo, [], {}) is patched.return_value
+
+
+def test_a_receiver_can_be_connected_while_redis_is_awaited(on_redis):
+    heard = []
+
+    async def note(task_result, **kwargs):
+        heard.append(task_result)
+
+    async def connect_meanwhile():
+        enqueuing = asyncio.ensure_future(echo.aenqueue())
+        await asyncio.sleep(0)
+        with connected(note, signals.task_enqueued):
+            return await enqueuing
+
+    assert [async_to_sync(connect_meanwhile)()] == heard
