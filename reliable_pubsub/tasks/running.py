@@ -21,7 +21,8 @@ from . import calls, declared, libraries, task_results
 from .calls import Call
 from .frozen import amend
 
-_to_json = json.JSONEncoder(separators=(",", ":")).encode  # msgspec would turn NaN into null.
+# msgspec would turn NaN into null.
+_to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
 class Tasks:
@@ -104,8 +105,10 @@ def _note_success(
         delivery.value = "null" if value is None else str(value)
     else:
         value = calls.normalized(value, library)
-        delivery.value = _to_json(value)
-    if (size := len(delivery.value)) > max_size:
-        raise ValueError(f"The return value has {size:,} bytes, and MAX_SIZE is {max_size:,}.")
+        # UTF-8 can't hold a lone surrogate, and Python escapes one just as JSON does.
+        encoded = _to_json(value).encode(errors="backslashreplace")
+        if (size := len(encoded)) > max_size:
+            raise ValueError(f"The return value has {size:,} bytes, and MAX_SIZE is {max_size:,}.")
+        delivery.value = encoded.decode()
     finished_at = timezone.now()
     amend(result, status=library.Status.SUCCESSFUL, finished_at=finished_at, _return_value=value)

@@ -23,6 +23,11 @@ def echo(value=None):
 
 
 @task
+def spell(code_points, times):
+    return "".join(map(chr, code_points)) * times
+
+
+@task
 async def echo_later(value):
     await asyncio.sleep(0)
     return value

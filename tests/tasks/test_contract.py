@@ -60,6 +60,16 @@ def test_values_arrive_and_return_as_json_has_them(worker):
     assert [refreshed(each).return_value for each in results] == [*values, [1, 2], "bytes"]
 
 
+def test_a_return_value_counts_toward_max_size_as_an_argument_does(worker):
+    worker.configure(MAX_SIZE=1000)
+    fitting, too_large = echo.enqueue("я" * 400), samples.spell.enqueue([1071], 500)
+    not_utf8 = samples.spell.enqueue([ord("\\"), 0xDC80], 2)
+    worker.run()
+    assert refreshed(fitting).return_value == "я" * 400
+    assert "has 1,002 bytes" in refreshed(too_large).errors[0].traceback
+    assert refreshed(not_utf8).return_value == "\\\udc80" * 2
+
+
 def test_arguments_that_json_would_change_are_refused(worker, heard):
     with pytest.raises(TypeError, match="Unsupported type"):
         echo.enqueue(datetime.now(UTC))
