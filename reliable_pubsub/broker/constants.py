@@ -28,7 +28,7 @@ HELD_BY_CONVERSION = "conversion"
 # What the cancellation of a timer in Redis has done.
 NOTHING_WITHDRAWN = 0
 WITHDRAWN_IN_TIME = 1
-WITHDRAWN_PERHAPS_TOO_LATE = 2  # It was due, and a restart or a failover may hide that it fired.
+WITHDRAWN_PERHAPS_TOO_LATE = 2  # It is about due, and a restart or a failover may hide its firing.
 
 MISSING_RECEIPT = -1  # In place of a position.
 OLD_RECORD_ERROR = "OLDRECORD"  # A failed message's record is still as 0.1.0 wrote it.

@@ -143,8 +143,8 @@ def _cancel_in_redis(channel: Channel, cancellation: Cancellation) -> bool:
         raise _uncertain(text, cancellation) from cause
     if withdrawal is schedule.Withdrawal.PERHAPS_TOO_LATE:
         text = (
-            f"{what} no longer waits, but may already have run: it was due, and Redis has "
-            "restarted or failed over since it was published."
+            f"{what} no longer waits, but may run all the same: it is due or nearly so, and "
+            "Redis has restarted or failed over since it was published."
         )
         raise _uncertain(text, cancellation)
     return bool(withdrawal)

@@ -27,7 +27,7 @@ def fire(when):
 
 def check_cancelling():
     assert scheduled_ids() == ["fired", "distant"]
-    with pytest.raises(PublishUncertain, match="may already have run") as caught:
+    with pytest.raises(PublishUncertain, match="may run all the same") as caught:
         cancel("orders", "fired")
     assert caught.value.ids == ["fired"]
     assert cancel("orders", "distant") is True
@@ -44,6 +44,20 @@ def test_after_a_failover_to_a_replica_that_lagged(project, redis):
         project.configure(CHANNELS, cache=replica.cache_settings())
 
         check_cancelling()
+
+
+def test_while_a_consumer_has_yet_to_leave_the_replaced_primary(project, redis):
+    project.configure(CHANNELS)
+    with RedisServer("--replicaof", redis.host, str(redis.port)) as replica:
+        wait_for(redis.online_replicas, what="the replica")
+        when = set_timers()
+        replica.command("REPLICAOF", "NO", "ONE")
+        project.configure(CHANNELS, cache=replica.cache_settings())
+
+        check_cancelling()  # It is not due yet.
+
+    project.configure(CHANNELS)
+    fire(when)
 
 
 @pytest.fixture

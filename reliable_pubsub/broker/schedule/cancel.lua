@@ -9,9 +9,12 @@
 --#include schedule/timers
 
 -- Consumers don't wait for replicas or disks, so Redis can lose the news that a timer has fired.
+-- And until they next ask the sentinels, they go on firing timers on a primary that was replaced.
+local CONSUMERS_FOLLOW_WITHIN = 3000
+
 local function may_have_fired(timer)
   if not timer.replication_id or timer.replication_id == current_replication_id() then return false end
-  return tonumber(call('ZSCORE', schedule, timer.number)) <= now
+  return tonumber(call('ZSCORE', schedule, timer.number)) <= now + CONSUMERS_FOLLOW_WITHIN
 end
 
 check_rights()
