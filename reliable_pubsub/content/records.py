@@ -136,6 +136,7 @@ class Delivery(msgspec.Struct, gc=False, eq=False):
     details: Details = NO_DETAILS
     record: Record = NO_RECORD
     started_at: float = 0  # On the monotonic clock.
+    counts_as_start: bool = False  # Under RATE_LIMIT: it has got as far as its receivers.
     took: float = 0  # Seconds in its receivers, once it has run.
     skipped: bool = False  # No receiver was owed it.
     is_behind: bool = False  # A receiver has changed group, and the old one still has its key.

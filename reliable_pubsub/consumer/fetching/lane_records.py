@@ -98,7 +98,7 @@ class Leased:
         self.messages &= self.suspects
 
     def recount_unstarted(self) -> None:
-        self.unstarted = [each for each in self.messages if not each.started_at]
+        self.unstarted = [each for each in self.messages if not each.counts_as_start]
 
 
 @dataclass(slots=True)

@@ -72,6 +72,9 @@ class Dispatcher:
             if attempt.probed:
                 judge.probed(attempt)
             return
+        if self._channel.rate_limit:
+            for each in attempt.deliveries:
+                each.counts_as_start = True
         await self._receive(attempt, receivers, caller)
         if attempt.errors:
             await self._second_chance(attempt, receivers, caller)

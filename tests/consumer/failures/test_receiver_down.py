@@ -343,4 +343,4 @@ def test_what_is_put_aside_takes_nothing_of_the_rate_limit(project):
 
     project.open_gate("back")
 
-    project.wait_for_notes(100 - len(project.notes("refused")) - 5)
+    wait_for(lambda: len(project.notes()) + len(project.notes("refused")) == 100)

@@ -63,6 +63,7 @@ class Receivers:
     async def run(self, attempt, caller):
         [delivery] = attempt.deliveries
         self.consumer.note_start(delivery)
+        delivery.counts_as_start = True
         fate = await next_fate()
         # Time passes only between steps, so this is how a message comes to have a pace.
         delivery.started_at = self.consumer.now - self.consumer.pace
