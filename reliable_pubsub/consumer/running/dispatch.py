@@ -53,7 +53,8 @@ class Dispatcher:
         self._decode = codec.decoder(channel)
         self._events = events.of(channel) if channel.events else None
         self._call_all = self._call_logged if channel.db_log else self._call
-        self._receive = self._receive_within_middleware if self._middleware else self._call_all
+        self._enter = self._receive_within_middleware if self._middleware else self._call_all
+        self._receive = self._receive_as_start if channel.rate_limit else self._enter
         self._logs_each = logger.isEnabledFor(logging.DEBUG)
 
     async def run(self, attempt: Attempt, caller: Caller) -> None:
@@ -72,9 +73,6 @@ class Dispatcher:
             if attempt.probed:
                 judge.probed(attempt)
             return
-        if self._channel.rate_limit:
-            for each in attempt.deliveries:
-                each.counts_as_start = True
         await self._receive(attempt, receivers, caller)
         if attempt.errors:
             await self._second_chance(attempt, receivers, caller)
@@ -148,6 +146,14 @@ class Dispatcher:
         attempt.messages = [each.message(each.body) for each in attempt.deliveries]
         attempt.errors = (AttemptError(None, error),)
         attempt.receivers, attempt.lacks = None, ()  # So a replay chooses its receivers anew.
+
+    async def _receive_as_start(
+        self, attempt: Attempt, receivers: list[Receiver], caller: Caller
+    ) -> None:
+        """Only now does RATE_LIMIT count them, since until here they may be put aside."""
+        for each in attempt.deliveries:
+            each.counts_as_start = True
+        await self._enter(attempt, receivers, caller)
 
     async def _receive_within_middleware(
         self, attempt: Attempt, receivers: list[Receiver], caller: Caller, depth: int = 0
