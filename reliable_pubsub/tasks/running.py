@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from inspect import isawaitable
 from typing import Any
 
 import msgspec
@@ -74,7 +75,7 @@ class Tasks:
         self._send(library.signals.task_started, result)
         context = [library.TaskContext(task_result=result)] if task.takes_context else []
         value = task.func(*context, *call.args, **call.kwargs)
-        if hasattr(value, "__await__"):
+        if value is not None and isawaitable(value):
             value = result_of(value)
         _note_success(value, library, delivery, result, channel.max_size)
         if channel.db_log and _will_commit():  # The commit can still fail the task.
@@ -102,13 +103,13 @@ def _note_success(
 ) -> None:
     """Raise, and so fail the task, if JSON can't hold the value."""
     if value is None or type(value) is int:  # Most tasks' values, and the encoder is slow to start.
-        delivery.value = "null" if value is None else str(value)
+        encoded = b"null" if value is None else b"%d" % value
     else:
         value = calls.normalized(value, library)
         # UTF-8 can't hold a lone surrogate, and Python escapes one just as JSON does.
         encoded = _to_json(value).encode(errors="backslashreplace")
-        if (size := len(encoded)) > max_size:
-            raise ValueError(f"The return value has {size:,} bytes, and MAX_SIZE is {max_size:,}.")
-        delivery.value = encoded.decode()
+    if (size := len(encoded)) > max_size:
+        raise ValueError(f"The return value has {size:,} bytes, and MAX_SIZE is {max_size:,}.")
+    delivery.value = encoded.decode()
     finished_at = timezone.now()
     amend(result, status=library.Status.SUCCESSFUL, finished_at=finished_at, _return_value=value)

@@ -27,6 +27,20 @@ def spell(code_points, times):
     return "".join(map(chr, code_points)) * times
 
 
+class Dotted(dict):
+    __getattr__ = dict.get
+
+
+@task
+def return_dotted():
+    return Dotted(a=1)
+
+
+@task
+def power_of_ten(exponent):
+    return 10**exponent
+
+
 @task
 async def echo_later(value):
     await asyncio.sleep(0)

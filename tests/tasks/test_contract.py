@@ -70,6 +70,20 @@ def test_a_return_value_counts_toward_max_size_as_an_argument_does(worker):
     assert refreshed(not_utf8).return_value == "\\\udc80" * 2
 
 
+def test_a_number_counts_toward_max_size_too(worker):
+    worker.configure(MAX_SIZE=1000)
+    result = samples.power_of_ten.enqueue(1000)
+    worker.run()
+    assert refreshed(result).status == "FAILED"
+    assert "has 1,001 bytes" in result.errors[0].traceback
+
+
+def test_a_dict_that_has_every_attribute_is_not_awaited(worker):
+    result = samples.return_dotted.enqueue()
+    worker.run()
+    assert refreshed(result).return_value == {"a": 1}
+
+
 def test_arguments_that_json_would_change_are_refused(worker, heard):
     with pytest.raises(TypeError, match="Unsupported type"):
         echo.enqueue(datetime.now(UTC))
