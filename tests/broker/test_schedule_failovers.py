@@ -34,27 +34,30 @@ def check_cancelling():
     assert scheduled_ids() == []
 
 
-def test_after_a_failover_to_a_replica_that_lagged(project, redis):
+@pytest.fixture
+def promoted(project, redis):
+    """A replica that has both timers and has just taken over, and the time of the first timer."""
     project.configure(CHANNELS)
     with RedisServer("--replicaof", redis.host, str(redis.port)) as replica:
         wait_for(redis.online_replicas, what="the replica")
         when = set_timers()
         replica.command("REPLICAOF", "NO", "ONE")
-        fire(when)
-        project.configure(CHANNELS, cache=replica.cache_settings())
-
-        check_cancelling()
+        yield replica, when
 
 
-def test_while_a_consumer_has_yet_to_leave_the_replaced_primary(project, redis):
-    project.configure(CHANNELS)
-    with RedisServer("--replicaof", redis.host, str(redis.port)) as replica:
-        wait_for(redis.online_replicas, what="the replica")
-        when = set_timers()
-        replica.command("REPLICAOF", "NO", "ONE")
-        project.configure(CHANNELS, cache=replica.cache_settings())
+def test_after_a_failover_to_a_replica_that_lagged(project, promoted):
+    replica, when = promoted
+    fire(when)
+    project.configure(CHANNELS, cache=replica.cache_settings())
 
-        check_cancelling()  # It is not due yet.
+    check_cancelling()
+
+
+def test_while_a_consumer_has_yet_to_leave_the_replaced_primary(project, promoted):
+    replica, when = promoted
+    project.configure(CHANNELS, cache=replica.cache_settings())
+
+    check_cancelling()  # It is not due yet.
 
     project.configure(CHANNELS)
     fire(when)

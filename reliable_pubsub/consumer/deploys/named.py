@@ -13,11 +13,10 @@ class NamedPlan(Plan):
     def __init__(self, route: Route, deployment: Deployment) -> None:
         super().__init__(route, deployment)
         self.plain_after = math.inf
-        self._channel = route.channel
         self._functions: Functions = route.channel.functions
 
     def assign(self, delivery: Delivery, event: str) -> Assignment:
-        if receiver := self._functions.receiver_of(self._channel, delivery):
+        if receiver := self._functions.receiver_of(self._route.channel, delivery):
             return Assignment([receiver], [])
         return Assignment([], [Lack(Fate.HELD, delivery.function, "")])
 
